@@ -1,0 +1,49 @@
+"""Runs that were not recorded live: what importers and `Store.save` hand to the store."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct, field
+
+
+class StepDraft(Struct):
+    """One step. `fields` holds the attributes of that kind's class in `records.steps`.
+
+    A draft is written before the next is asked for, so `messages` may be one list that keeps growing.
+    """
+
+    kind: str
+    fields: dict[str, Any]
+    started: datetime | None = None
+    duration: float | None = None
+    finished: bool = True
+    derived: bool = False
+    missing: tuple[str, ...] = ()
+
+
+class RunDraft(Struct, kw_only=True):
+    """A whole run. `status`, `output`, `error` and `ended` are read after `steps` is exhausted."""
+
+    name: str
+    steps: Iterable[StepDraft]
+    id: str | None = None
+    input: Any = None
+    context: Any = None
+    output: Any = None
+    error: Any = None
+    status: str = "success"
+    started: datetime | None = None
+    ended: datetime | None = None
+    session: str | None = None
+    correlation_id: str | None = None
+    tags: dict[str, str] = field(default_factory=dict)
+    code_version: str | None = None
+    ancestors: tuple[str, ...] = ()
+    """The ids of the enclosing runs, the parent last."""
+    imported_from: str | None = None
+    """The name of the source's format."""
+    source: str | None = None
+    """Identifies a source that can grow. A later run with the same source supersedes this one."""
+    missing: tuple[str, ...] = ()
+    """What the source does not record at all, such as "system_prompt", "tools" or "times"."""
