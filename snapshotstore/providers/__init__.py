@@ -1,0 +1,1 @@
+"""Each model provider's wire format, read in one place. Pure functions that import no SDK."""

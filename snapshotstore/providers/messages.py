@@ -1,0 +1,342 @@
+"""One neutral reading of a message, whichever provider or framework shaped it."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from snapshotstore.providers.shapes import Json, first, items, parsed, string, tolerant, view
+
+
+class ToolCall(Struct):
+    id: str | None
+    name: str
+    arguments: Any
+    """Parsed, if they came as JSON text."""
+
+
+class ToolResult(Struct):
+    call_id: str | None
+    name: str | None
+    content: Any
+    is_error: bool = False
+
+
+class Message(Struct):
+    role: str
+    """One of "system", "user", "assistant" and "tool"."""
+    text: str = ""
+    """Without tool results, which are in `tool_results` only."""
+    reasoning: str = ""
+    tool_calls: list[ToolCall] = []
+    tool_results: list[ToolResult] = []
+    attachments: list[Any] = []
+    """Every other part, unchanged: images, files, audio, and the work of tools that the provider ran itself."""
+
+
+_ROLES = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human", "request"), "user"),
+    **dict.fromkeys(("assistant", "model", "ai", "agent", "aimessagechunk", "response"), "assistant"),
+    **dict.fromkeys(("tool", "function"), "tool"),
+}
+_TEXTS = {"text", "input_text", "output_text", "summary_text", "refusal", "user-prompt", "system-prompt"}
+_THOUGHTS = {"thinking", "reasoning", "reasoning_text", "redacted_thinking"}
+_CALL_ITEMS = {
+    "function_call",
+    "custom_tool_call",
+    "computer_call",
+    "local_shell_call",
+    "shell_call",
+    "apply_patch_call",
+}
+_CALLS = _CALL_ITEMS | {"tool_use", "tool_call", "tool-call"}
+_RESULTS = {"tool_result", "tool_call_response", "tool-result", "tool-return"}
+_MODEL_ITEMS = {"reasoning", "mcp_list_tools", "mcp_approval_request", "item_reference"}
+_SHELL_FENCE = re.compile(r"```(?:bash|sh|shell|zsh|mswea_bash_command)[ \t\r]*\n")
+
+
+@tolerant(lambda: Message("user"))
+def read_message(message: Any) -> Message:
+    """Reads one entry of a history. A bare string is the user's."""
+    if type(message) is dict and len(message) == 2 and type(text := message.get("content")) is str:
+        role = message.get("role")
+        if role in ("user", "assistant", "system"):
+            return Message(role, text)
+    return _read(message, "user")
+
+
+@tolerant(lambda: Message("assistant"))
+def read_response(response: Any) -> Message:
+    """Reads what a model call gave: a message, a whole body, output items, content blocks, chunks or a string."""
+    fields = view(response)
+    if alternatives := items(first(fields, "choices", "candidates")):
+        response = first(view(alternatives[0]), "message", "delta", "content", "text")
+    elif fields.get("role") is None and fields.get("type") is None:
+        inner = first(fields, "output", "message")
+        response = response if inner is None else view(inner).get("message", inner)
+    return _read(response, "assistant")
+
+
+def is_output_item(message: Any) -> bool:
+    """Whether this is a Responses item other than a message, and so only a piece of the model's turn."""
+    fields = view(message)
+    kind = string(fields.get("type"))
+    return fields.get("role") is None and (kind in _MODEL_ITEMS or kind.endswith("_call"))
+
+
+@tolerant(str)
+def content_text(content: Any) -> str:
+    """The text of a message's or a tool result's content. Data that is not made of text parts is given as JSON."""
+    if content is None or isinstance(content, str):
+        return content or ""
+    parts = items(content)
+    if parts and all(string(view(part).get("type")) in _TEXTS for part in parts):
+        return _read(parts, "user").text
+    return _json_text(content)
+
+
+def _read(value: Any, default_role: str) -> Message:
+    if isinstance(value, Message):
+        return value
+    if isinstance(value, tuple) and len(value) == 2 and string(value[0]) in _ROLES:
+        value = {"role": value[0], "content": value[1]}
+    reader = _Reader()
+    reader.add(value)
+    message = reader.message
+    message.role = reader.role or default_role
+    run_on = message.role == "assistant"  # A model's adjacent text parts are one text, cut at citations or chunks.
+    message.text = "\n".join(("" if run_on else "\n").join(run) for run in reader.texts if run)
+    if message.tool_results and not (message.text or message.tool_calls or message.attachments):
+        message.role = "tool"
+    return message
+
+
+class _Reader:
+    """Gathers messages, items and parts, nested in any way, into one message."""
+
+    __slots__ = ("message", "role", "seen", "texts")
+
+    def __init__(self) -> None:
+        self.message = Message("")
+        self.role: str | None = None
+        self.texts: list[list[str]] = [[]]
+        self.seen: set[int] = set()
+
+    def add(self, value: Any) -> None:
+        if isinstance(value, str):
+            if value:
+                self.texts[-1].append(value)
+        elif isinstance(value, (list, tuple)):
+            if id(value) not in self.seen:
+                self.seen.add(id(value))
+                for part in value:
+                    self.add(part)
+        elif value is not None:
+            fields = view(value)
+            kind = string(fields.get("type") or fields.get("part_kind"))
+            role = _ROLES.get((string(fields.get("role")) or kind or string(fields.get("kind"))).lower())
+            if kind == "constructor":  # LangChain's `dumpd`
+                self.add(view(fields.get("kwargs")))
+            elif role or kind == "message" or (not kind and first(fields, "content", "parts", "tool_calls")):
+                stored = view(fields.get("data")) if "content" not in fields else None  # LangChain's `message_to_dict`
+                self.add_message(stored or fields, role)
+            else:
+                self.add_part(value, fields, kind)
+
+    def add_message(self, fields: Mapping[str, Any], role: str | None) -> None:
+        message = self.message
+        self.role = self.role or role
+        self.texts.append([])
+        content = first(fields, "content", "parts", "text")
+        if role == "tool" and not any(_is_result(view(part)) for part in items(content)):
+            call_id = _id(first(fields, "tool_call_id", "call_id"))
+            message.tool_results.append(ToolResult(call_id, _id(fields.get("name")), content, _failed(fields)))
+            return
+        earlier_calls = len(message.tool_calls)
+        self.add(content)
+        self.add(string(fields.get("refusal")))
+        self.add(string(view(fields.get("audio")).get("transcript")))
+        if not message.reasoning:
+            self.think(first(fields, "reasoning_content", "reasoning", "thinking_blocks"))
+        calls = items(fields.get("tool_calls")) or items(view(fields.get("additional_kwargs")).get("tool_calls"))
+        if calls:
+            del message.tool_calls[earlier_calls:]  # LangChain repeats them as content blocks.
+            message.tool_calls.extend(_call(view(call)) for call in calls)
+        elif call := view(fields.get("function_call")):
+            message.tool_calls.append(_call(call))
+
+    def add_part(self, part: Any, fields: Mapping[str, Any], kind: str) -> None:
+        message = self.message
+        if kind in _TEXTS or (not kind and isinstance(fields.get("text"), str)):
+            text = first(fields, "text", "content", "refusal")
+            if fields.get("thought"):
+                self.think(text)
+            else:
+                self.add(text)
+            return
+        self.texts.append([])
+        if self.role is None and is_output_item(fields):
+            self.role = "assistant"
+        if kind in _THOUGHTS:
+            self.think(fields.get("summary") or first(fields, "thinking", "content", "reasoning", "text"))
+        elif kind in _CALLS:
+            message.tool_calls.append(_call(fields))
+        elif call := view(first(fields, "functionCall", "function_call", "toolUse")):
+            message.tool_calls.append(_call(call))
+        elif _is_result(fields):
+            message.tool_results.append(_result(fields))
+        elif any(value is not None for value in fields.values()):
+            message.attachments.append(part)
+
+    def think(self, value: Any) -> None:
+        texts = [value] if isinstance(value, str) else [first(view(part), "text", "thinking") for part in items(value)]
+        self.message.reasoning = "\n\n".join(filter(string, (self.message.reasoning, *texts)))
+
+
+def _id(value: Any) -> str | None:
+    return (str(value) or None) if isinstance(value, (str, int)) else None
+
+
+def _call(fields: Mapping[str, Any]) -> ToolCall:
+    call_id = _id(first(fields, "call_id", "tool_call_id", "toolCallId", "toolUseId", "id"))
+    kind = string(fields.get("type"))
+    inner = view(first(fields, "function", "custom")) or fields
+    name = string(first(inner, "name", "tool_name", "toolName", "function"))
+    if not name and kind in _CALL_ITEMS:
+        name = kind.removesuffix("_call")
+    arguments = first(inner, "arguments", "args", "input", "action", "actions", "operation")
+    return ToolCall(call_id, name, {} if arguments is None or arguments == "" else parsed(arguments))
+
+
+def _is_result(fields: Mapping[str, Any]) -> bool:
+    if kind := string(fields.get("type") or fields.get("part_kind")):
+        return kind in _RESULTS or kind.endswith("_call_output")
+    return first(fields, "functionResponse", "function_response", "toolResult") is not None
+
+
+def _result(fields: Mapping[str, Any]) -> ToolResult:
+    gemini = view(first(fields, "functionResponse", "function_response"))
+    fields = gemini or view(fields.get("toolResult")) or fields
+    content = first(fields, "content", "output", "response", "result")
+    failed = _failed(fields) or bool(
+        gemini and isinstance(content, dict) and len(content) == 1 and content.get("error")
+    )
+    call_id = first(fields, "call_id", "tool_use_id", "tool_call_id", "toolCallId", "toolUseId", "id")
+    return ToolResult(_id(call_id), _id(first(fields, "name", "tool_name", "toolName")), content, failed)
+
+
+def _failed(fields: Mapping[str, Any]) -> bool:
+    return fields.get("is_error") is True or string(fields.get("status")) in ("error", "failed")
+
+
+def text_actions(text: str) -> list[str]:
+    """The commands in fenced shell blocks, which is how an agent without tool calling acts."""
+    commands: list[str] = []
+    position = 0
+    while isinstance(text, str) and (fence := _SHELL_FENCE.search(text, position)):
+        end = text.find("\n```", fence.end() - 1)
+        if end < 0:
+            break
+        if command := text[fence.end() : end].strip():
+            commands.append(command)
+        position = end + 4
+    return commands
+
+
+@tolerant(list)
+def tool_names(tools: Any) -> list[str]:
+    return [name for tool in _declared(tools) if (name := string(first(tool, "name", "type")))]
+
+
+@tolerant(list)
+def tools_to_openai(tools: Any) -> list[Json]:
+    """Chat Completions function tools. A provider's built-in tool has only its name."""
+    converted = []
+    for tool in _declared(tools):
+        schema = first(tool, "parameters", "input_schema", "inputSchema", *_JSON_SCHEMA_KEYS)
+        function = {
+            "name": first(tool, "name", "type"),
+            "description": tool.get("description"),
+            "parameters": _data(schema),
+            "strict": tool.get("strict"),
+        }
+        if string(function["name"]):
+            converted.append({"type": "function", "function": {k: v for k, v in function.items() if v is not None}})
+    return converted
+
+
+_JSON_SCHEMA_KEYS = ("parametersJsonSchema", "parameters_json_schema", "params_json_schema")
+
+
+def _declared(tools: Any) -> list[Mapping[str, Any]]:
+    found: list[Mapping[str, Any]] = []
+    for tool in [tools] if isinstance(tools, dict) else items(tools):
+        name = tool if isinstance(tool, str) else string(getattr(tool, "__name__", None))
+        fields = {"name": name} if name else view(tool)
+        group = first(fields, "functionDeclarations", "function_declarations", "tools")
+        if group is not None:
+            found.extend(map(view, [group] if isinstance(group, dict) else items(group)))
+        elif inner := view(first(fields, "function", "custom", "toolSpec")):
+            found.append(inner if "name" in inner else fields)
+        elif first(fields, "name", "type") is not None:
+            found.append(fields)
+        else:  # Gemini's built-in tools are keys.
+            found.extend({"name": key} for key, value in fields.items() if value is not None)
+    return found
+
+
+@tolerant(list)
+def to_openai(message: Any) -> list[Json]:
+    """Chat Completions messages that say the same: one for each tool result, then one for the rest."""
+    read = read_message(message)
+    converted: list[Json] = []
+    for result in read.tool_results:
+        named = {"name": result.name} if result.name else {}
+        call_id = result.call_id or result.name or ""
+        converted.append({"role": "tool", "content": content_text(result.content), "tool_call_id": call_id, **named})
+    if read.role == "tool" and converted:
+        return converted
+    rest: Json = {"role": read.role, "content": read.text or (None if read.tool_calls else "")}
+    if media := [part for attachment in read.attachments if (part := _openai_media(view(attachment)))]:
+        rest["content"] = [{"type": "text", "text": read.text}, *media] if read.text else media
+    if read.reasoning:
+        rest["reasoning_content"] = read.reasoning
+    if read.tool_calls:
+        originals = items(view(message).get("tool_calls")) or [None] * len(read.tool_calls)
+        rest["tool_calls"] = list(map(_openai_call, read.tool_calls, originals))
+    return [*converted, rest]
+
+
+def _openai_call(call: ToolCall, original: Any) -> Json:
+    text = string(view(view(original).get("function")).get("arguments")) or string(call.arguments)
+    function = {"name": call.name, "arguments": text or _json_text(call.arguments)}
+    return {"id": call.id or call.name, "type": "function", "function": function}
+
+
+def _openai_media(part: Mapping[str, Any]) -> Json | None:
+    if part.get("type") in ("image_url", "input_audio", "file"):
+        return dict(part)
+    source = view(first(part, "source", "inlineData", "inline_data", "fileData", "file_data")) or part
+    media_type = string(first(source, "media_type", "mimeType", "mime_type"))
+    url = string(first(source, "url", "image_url", "fileUri", "file_uri", "uri"))
+    if not url and (data := first(source, "data", "content")) and isinstance(data, (str, bytes)):
+        url = f"data:{media_type};base64,{data if isinstance(data, str) else _data(data)}"
+    if url and (media_type.startswith("image/") or part.get("type") in ("image", "input_image")):
+        return {"type": "image_url", "image_url": {"url": url}}
+    return {"type": "file", "file": {"file_data": url}} if url.startswith("data:") else None
+
+
+def _data(value: Any) -> Any:
+    return msgspec.to_builtins(value, enc_hook=_set_fields)
+
+
+def _set_fields(value: Any) -> Any:
+    return {name: field for name, field in view(value).items() if field is not None} or str(value)
+
+
+def _json_text(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=_set_fields, skipkeys=True)

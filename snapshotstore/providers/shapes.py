@@ -1,0 +1,70 @@
+"""Looking into values of unknown shape: dicts, SDK objects and whatever else an agent passes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+import msgspec
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Json = dict[str, Any]
+
+
+def view(value: Any) -> Mapping[str, Any]:
+    """A dict, or an object's stored attributes. No property runs, and a value without fields has none."""
+    if isinstance(value, dict):
+        return value
+    if value is None or isinstance(value, (str, list, int, float)):
+        return {}
+    if isinstance(value, Mapping):
+        return value
+    stored = getattr(value, "__dict__", None)
+    if isinstance(stored, dict):
+        undeclared = getattr(value, "__pydantic_extra__", None)
+        return {**stored, **undeclared} if undeclared else stored
+    kind = type(value)
+    names = getattr(kind, "_fields", None) or getattr(kind, "__slots__", ())
+    return {name: getattr(value, name, None) for name in names}
+
+
+def items(value: Any) -> Sequence[Any]:
+    """A list as it is. Anything else is empty, so that an iterator is never consumed."""
+    return value if isinstance(value, (list, tuple)) else ()
+
+
+def first(fields: Mapping[str, Any], *names: str) -> Any:
+    for name in names:
+        if (value := fields.get(name)) is not None:
+            return value
+    return None
+
+
+def string(value: Any) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def parsed(value: Any) -> Any:
+    """JSON text as data; anything else, broken JSON included, as it is."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return msgspec.json.decode(value)
+    except (ValueError, RecursionError):
+        return value
+
+
+def tolerant(fallback: Callable[[], Any]) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Readers run on the agent's thread, on the agent's objects, which may hold themselves or raise when read."""
+
+    def decorate(read: Callable[P, T]) -> Callable[P, T]:
+        @wraps(read)
+        def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
+            try:
+                return read(*args, **kwargs)
+            except Exception:
+                return fallback()  # type: ignore[no-any-return]
+
+        return guarded
+
+    return decorate
