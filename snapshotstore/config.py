@@ -1,0 +1,227 @@
+"""Configuration: one TOML file, with an environment variable for every key."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Literal, get_origin, get_type_hints
+
+import msgspec
+from msgspec import Struct, field
+
+from snapshotstore.errors import ConfigError, InvalidInput
+from snapshotstore.records.masking import Masker
+from snapshotstore.records.summary import STATUSES, KeepRule, Lifetimes
+from snapshotstore.records.times import parse_duration
+
+
+class Duration(float):
+    """Seconds, written in the file as "72h"."""
+
+    @property
+    def span(self) -> timedelta:
+        return timedelta(seconds=self)
+
+
+def duration(text: str | timedelta) -> Duration:
+    return Duration(parse_duration(text).total_seconds())
+
+
+class Section(Struct, forbid_unknown_fields=True, frozen=True):
+    pass
+
+
+class ArchiveConfig(Section, frozen=True):
+    url: str | None = None
+    endpoint_url: str | None = None
+    region: str | None = None
+    kms_key_id: str | None = None
+    timeout: Duration = duration("10s")
+
+    def __post_init__(self) -> None:
+        if self.url and "://" in self.url and not re.match(r"s3://[\w.-]+(/|$)|file:///", self.url):
+            raise ValueError("url must be a folder or s3://bucket/prefix")
+        if self.endpoint_url and not re.match(r"https?://[^/\s]+", self.endpoint_url):
+            raise ValueError("endpoint_url must start with http:// or https://")
+        if self.endpoint_url and not (self.url or "").startswith("s3://"):
+            raise ValueError('endpoint_url needs url = "s3://bucket/prefix" beside it')
+        if not self.timeout:
+            raise ValueError("timeout must be longer than 0s")
+
+
+class CatalogConfig(Section, frozen=True):
+    url: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.url and not re.match(r"postgres(ql(\+psycopg)?)?://|sqlite:///(?!:memory:).", self.url):
+            raise ValueError("url must start with postgresql:// or be sqlite:///PATH")
+
+
+class KeepConfig(Section, frozen=True):
+    full: Duration
+    name: str | None = None
+    status: str | list[str] = []
+    label: str | None = None
+    tags: dict[str, str] = {}
+
+    def __post_init__(self) -> None:
+        if unknown := set(self.rule().status) - set(STATUSES):
+            raise ValueError(f"{unknown.pop()!r} is not a status; use one of {', '.join(STATUSES[1:])}")
+
+    def rule(self) -> KeepRule:
+        status = (self.status,) if isinstance(self.status, str) else tuple(self.status)
+        return KeepRule(float(self.full), self.name, status, self.label, self.tags)
+
+
+class RetentionConfig(Section, frozen=True):
+    full: Duration = duration("72h")
+    decisions: Duration = duration("7d")
+    summary_after_downgrade: Duration = duration("30d")
+    auto: bool = True
+    interval: Duration = duration("10m")
+    log: Duration = duration("90d")
+    keep: list[KeepConfig] = []
+
+    def __post_init__(self) -> None:
+        if self.interval < 1:
+            raise ValueError("interval must be at least 1s")
+
+    def lifetimes(self) -> Lifetimes:
+        return Lifetimes(float(self.full), float(self.decisions), float(self.summary_after_downgrade))
+
+    def rules(self) -> tuple[KeepRule, ...]:
+        return tuple(keep.rule() for keep in self.keep)
+
+
+class MaskingConfig(Section, frozen=True):
+    patterns: list[str] = []
+    fields: list[str] = []
+    allow_patterns: list[str] = []
+    allow_fields: list[str] = []
+
+    def __post_init__(self) -> None:
+        for pattern in (*self.patterns, *self.allow_patterns):
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ValueError(f"{pattern!r} is not a regular expression ({error})") from None
+
+    def masker(self) -> Masker:
+        return Masker(self.patterns, self.fields, self.allow_patterns, self.allow_fields)
+
+
+class CaptureConfig(Section, frozen=True):
+    code_version: str | None = None
+    min_level: Literal["debug", "info", "warn", "error"] = "debug"
+    exit_timeout: Duration = duration("10s")
+    flush_on_sigterm: bool = True
+
+
+class Config(Section, frozen=True):
+    read_only: bool = False
+    hash_key: str | None = None
+    archive: ArchiveConfig = field(default_factory=ArchiveConfig)
+    catalog: CatalogConfig = field(default_factory=CatalogConfig)
+    retention: RetentionConfig = field(default_factory=RetentionConfig)
+    masking: MaskingConfig = field(default_factory=MaskingConfig)
+    capture: CaptureConfig = field(default_factory=CaptureConfig)
+
+
+def find_home(home: str | os.PathLike[str] | None = None) -> Path:
+    if chosen := home or os.environ.get("SNAPSTORE_HOME"):
+        return Path(chosen).expanduser().absolute()
+    import platformdirs
+
+    return platformdirs.user_data_path("snapshotstore")
+
+
+def load_config(home: Path, path: str | os.PathLike[str] | None = None) -> Config:
+    named = path or os.environ.get("SNAPSTORE_CONFIG")
+    file = Path(named).expanduser().absolute() if named else home / "config.toml"
+    data = _read(file) if named or os.path.lexists(file) else {}
+    _check_keys(data, Config, file)
+    _anchor_paths(data, file.parent)
+    variables = _apply_environment(data, os.environ)
+    try:
+        return msgspec.convert(data, Config, strict=False, dec_hook=lambda _, text: duration(text))
+    except msgspec.ValidationError as error:
+        problem, _, key = str(error).rstrip("`").partition(" - at `$.")
+        sources = [name for setting, name in variables.items() if setting.startswith(key)]
+        raise ConfigError(f"{', '.join(sources) or file}: {key or 'configuration'}: {problem}") from None
+    except InvalidInput as error:
+        raise ConfigError(f"{file}: {error}") from None
+
+
+def settings(section: type[Section] = Config, prefix: str = "") -> Iterator[tuple[str, msgspec.structs.FieldInfo]]:
+    """Every key by its dotted name."""
+    for info in msgspec.structs.fields(section):
+        if _is_section(info.type):
+            yield from settings(info.type, f"{prefix}{info.name}.")
+        else:
+            yield prefix + info.name, info
+
+
+def variable_for(key: str) -> str:
+    return "SNAPSTORE_" + key.upper().replace(".", "_")
+
+
+def _is_section(kind: Any) -> bool:
+    return isinstance(kind, type) and get_origin(kind) is None and issubclass(kind, Section)
+
+
+def _read(file: Path) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"cannot read the configuration {file}: {error.strerror}; check the path") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{file} is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{file} is not valid TOML: {error}; config.example.toml shows the syntax") from None
+
+
+def _check_keys(data: dict[str, Any], section: type[Section], file: Path, prefix: str = "") -> None:
+    for name, value in data.items():
+        if name not in section.__struct_fields__:
+            import difflib
+
+            known = [prefix + key for key in section.__struct_fields__] + [key for key, _ in settings()]
+            elsewhere = [key for key in known if key.endswith("." + name)]
+            close = elsewhere or difflib.get_close_matches(prefix + name, known, n=1)
+            fix = f"did you mean {close[0]}?" if close else f"use one of {', '.join(section.__struct_fields__)}"
+            raise ConfigError(f"{file}: unknown key {prefix + name!r}; {fix}")
+        if _is_section(kind := get_type_hints(section)[name]):
+            if not isinstance(value, dict):
+                raise ConfigError(f"{file}: {prefix}{name} must be a table; put its keys under [{prefix}{name}]")
+            _check_keys(value, kind, file, f"{prefix}{name}.")
+
+
+def _anchor_paths(data: dict[str, Any], folder: Path) -> None:
+    """A relative path in the file means the same place wherever the command is run."""
+    for section, scheme in (("archive", ""), ("catalog", "sqlite:///")):
+        url = data.get(section, {}).get("url")
+        if isinstance(url, str) and url.startswith(scheme) and (path := url.removeprefix(scheme)) and ":" not in path:
+            data[section]["url"] = scheme + str(folder / Path(path).expanduser())
+
+
+def _apply_environment(data: dict[str, Any], environment: Mapping[str, str]) -> dict[str, str]:
+    """Lists and tables are written as JSON. Returns the variable that set each key."""
+    used: dict[str, str] = {}
+    if not any(name.startswith("SNAPSTORE_") and name != "SNAPSTORE_HOME" for name in environment):
+        return used
+    for key, info in settings():
+        if not (text := environment.get(variable := variable_for(key))):
+            continue
+        *sections, name = key.split(".")
+        table = data
+        for section in sections:
+            table = table.setdefault(section, {})
+        try:
+            table[name] = msgspec.json.decode(text) if get_origin(info.type) in (list, dict) else text
+        except msgspec.DecodeError:
+            raise ConfigError(f'{variable} must be JSON, such as ["a", "b"]') from None
+        used[key] = variable
+    return used

@@ -1,0 +1,186 @@
+"""Reads the lines of a run: its steps, and the values that they share."""
+
+import copy
+import threading
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from snapshotstore.errors import DamagedSnapshot
+from snapshotstore.records.jsonio import load_lines
+from snapshotstore.records.times import from_micros
+from snapshotstore.records.unpacking import restore, simplify, unpack
+
+FORMAT = 1
+CHUNK_BYTES = 4 * 2**20
+Chunks = Sequence[Callable[[], bytes]]
+"""The body in pieces that each end with a whole line, so that a large run is never in memory at once."""
+_OPEN_CHUNKS = 12
+_DECODED_BYTES = 48 * 2**20
+_CONTEXTS = 16
+
+
+class _Lines:
+    """Where each step and value is, and the few chunks that are parsed at present."""
+
+    def __init__(self, chunks: Chunks) -> None:
+        self._chunks = chunks
+        self._parsed: dict[int, list[dict[str, Any]]] = {}
+        self._first_lines: list[int] = []
+        self._lock = threading.Lock()
+        self.bytes_parsed = 0
+        self.values: list[int] = []
+        self.starts: list[int] = []
+        self.ends: dict[int, int] = {}
+        self.notes: list[dict[str, Any]] = []
+        position = 0
+        for index in range(len(chunks)):
+            self._first_lines.append(position)
+            for line in self._chunk(index):
+                kind = line["t"]
+                if kind == "data":
+                    self.values.append(position)
+                elif kind == "end":
+                    self.ends[line["n"]] = position
+                elif "n" in line:
+                    self.starts.append(position)
+                else:
+                    self.notes.append(line)
+                position += 1
+
+    def _chunk(self, index: int) -> list[dict[str, Any]]:
+        with self._lock:
+            lines = self._parsed.pop(index, None)
+            if lines is None:
+                data = self._chunks[index]()
+                self.bytes_parsed += len(data)
+                lines = load_lines(data)
+                if len(self._parsed) >= _OPEN_CHUNKS:
+                    del self._parsed[next(iter(self._parsed))]
+            self._parsed[index] = lines
+            return lines
+
+    def __getitem__(self, position: int) -> dict[str, Any]:
+        if len(self._first_lines) == 1:
+            return self._parsed[0][position]
+        index = bisect_right(self._first_lines, position) - 1
+        return self._chunk(index)[position - self._first_lines[index]]
+
+
+class Body:
+    def __init__(self, chunks: Chunks) -> None:
+        try:
+            self._lines = _Lines(chunks)
+            self.header = self._lines.notes[0]
+            self.started = from_micros(self.header["started"])
+        except (ValueError, LookupError, TypeError) as error:
+            raise DamagedSnapshot(f"its lines cannot be read ({error})") from error
+        self.step_count = len(self._lines.starts)
+        self._finish = restore
+        self._decoded: dict[int, Any] = {}
+        self._decoded_since = 0
+        self._contexts: dict[int, list[int]] = {}
+
+    def view(self, *, plain: bool) -> "Body":
+        """The same lines with values of its own: as they were passed, or as JSON data."""
+        other = copy.copy(self)
+        other._finish, other._decoded = simplify if plain else restore, {}
+        return other
+
+    def notes(self, kind: str) -> list[dict[str, Any]]:
+        """The lines about the run as a whole."""
+        return [note for note in self._lines.notes if note["t"] == kind]
+
+    def record(self, number: int) -> dict[str, Any]:
+        """A step's start and end as one record."""
+        lines = self._lines
+        record = self._line_at(lines.starts[number - 1])
+        if number in lines.ends:
+            record = record | self._line_at(lines.ends[number]) | {"t": record["t"], "open": False}
+        return record
+
+    def _line_at(self, position: int) -> dict[str, Any]:
+        line = self._lines[position]
+        if "response" in line and type(line["response"]) is int:
+            return line | {"response": {"$": self._absolute(line["response"], position)}}
+        return line
+
+    def _absolute(self, reference: int, position: int) -> int:
+        """A negative reference counts back from its own line, which makes lines repeat and so compress."""
+        return reference if reference >= 0 else bisect_right(self._lines.values, position) + reference
+
+    def decode(self, node: Any) -> Any:
+        return unpack(node, self.value, self._finish)
+
+    def value(self, number: int) -> Any:
+        try:
+            return self._decoded[number]
+        except KeyError:
+            pass
+        if self._lines.bytes_parsed - self._decoded_since > _DECODED_BYTES:
+            self._decoded, self._decoded_since = {}, self._lines.bytes_parsed
+        line = self._lines[self._lines.values[number]]
+        value = self._joined_text(line) if "from" in line else self.decode(line["v"])
+        self._decoded[number] = value
+        return value
+
+    def _joined_text(self, line: dict[str, Any]) -> str:
+        """A text that starts as an earlier one does, which may itself be such a text."""
+        tails, wanted = [line["v"]], line["keep"]
+        while (earlier := line["from"]) not in self._decoded:
+            line = self._lines[self._lines.values[earlier]]
+            if "from" not in line:
+                break
+            tails.append(line["v"][: max(wanted - line["keep"], 0)])
+            wanted = min(wanted, line["keep"])
+        return "".join([self.value(earlier)[:wanted], *reversed(tails)])
+
+    @staticmethod
+    def value_id(node: Any) -> int | None:
+        return node["$"] if type(node) is dict and type(node.get("$")) is int else None
+
+    def messages(self, number: int) -> list[Any]:
+        ids = self.message_ids(number)
+        try:
+            return list(map(self._decoded.__getitem__, ids))
+        except KeyError:
+            return list(map(self.value, ids))
+
+    def message_ids(self, number: int) -> list[int]:
+        """Each call's messages are stored as an edit of an earlier call's. Do not change the result."""
+        chain: list[int] = []
+        step = number
+        while (ids := self._contexts.get(step)) is None:
+            chain.append(position := self._lines.starts[step - 1])
+            if not (back := self._lines[position].get("base")):
+                ids = []
+                break
+            step -= back
+        if not chain:
+            return ids
+        ids = ids.copy()
+        for position in reversed(chain):
+            ids = self._edited(ids, position)
+        if len(self._contexts) >= _CONTEXTS:
+            self._contexts = dict(list(self._contexts.items())[_CONTEXTS // 2 :])
+        self._contexts[number] = ids
+        return ids
+
+    def _edited(self, base: list[int], position: int) -> list[int]:
+        parts = self._lines[position].get("messages") or []
+        appends = bool(parts) and parts[0] == [0, None] and all(type(part) is int for part in parts[1:])
+        ids = base if appends else []
+        for part in parts[appends:]:
+            if type(part) is int:
+                ids.append(self._absolute(part, position))
+            else:
+                ids += base[part[0] : part[1]]
+        return ids
+
+    def error_text(self, node: Any) -> str | None:
+        if node is None:
+            return None
+        error = unpack(node, self.value, simplify)
+        if type(node) is dict and node.get("$") == "error":
+            return f"{error['type']}: {error['message']}" if error["message"] else str(error["type"])
+        return str(error)

@@ -1,0 +1,74 @@
+"""The one way to choose runs, for listings, holds, erasure, search and export."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from snapshotstore.errors import InvalidInput
+from snapshotstore.records.hashing import facet
+from snapshotstore.records.summary import STATUSES, Summary
+
+_OWN_FIELDS = ("correlation_id", "input_hash", "output_hash", "source", "session", "label", "name")
+
+
+class RunFilter(Struct, frozen=True, kw_only=True):
+    """A run must meet every condition that is given."""
+
+    name: str | None = None
+    status: str | None = None
+    session: str | None = None
+    tags: dict[str, str] = {}
+    label: str | None = None
+    correlation_id: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    parent_id: str | None = None
+    descendant_of: str | None = None
+    """Children and forks of that run, and theirs in turn."""
+    input_hash: str | None = None
+    output_hash: str | None = None
+    source: str | None = None
+    memory_key: str | None = None
+    held: bool | None = None
+    with_events: bool = False
+    with_decisions: bool = False
+    diagnostics: bool = False
+    """Also take the records of events that were emitted outside any run."""
+
+    def __post_init__(self) -> None:
+        if self.status not in (None, *STATUSES):
+            raise InvalidInput(f"{self.status!r} is not a status; use one of {', '.join(STATUSES)}")
+
+    def matches(self, run: Summary) -> bool:
+        return (
+            all(getattr(self, name) in (None, getattr(run, name)) for name in (*_OWN_FIELDS, "status", "parent_id"))
+            and self.tags.items() <= run.tags.items()
+            and (self.since is None or run.started >= self.since)
+            and (self.until is None or run.started < self.until)
+            and self.descendant_of in (None, *run.ancestors)
+            and (self.memory_key is None or any(use.key == self.memory_key for use in run.memory))
+            and self.held in (None, run.held)
+            and (not self.with_events or run.events > 0)
+            and (not self.with_decisions or run.decision_count > 0)
+            and (self.diagnostics or not run.diagnostics)
+        )
+
+    def facets(self) -> list[str]:
+        """What a matching run is indexed under, the most selective first."""
+        found = [facet("family", run_id) for run_id in (self.parent_id, self.descendant_of) if run_id]
+        found += [facet("memory", self.memory_key)] if self.memory_key is not None else []
+        own = [facet(name, value) for name in _OWN_FIELDS if (value := getattr(self, name)) is not None]
+        flags = {"held": self.held, "events": self.with_events, "decisions": self.with_decisions}
+        tags = [facet("tag", *tag) for tag in self.tags.items()]
+        found += own + tags if self.name is None else own[:-1] + tags + own[-1:]
+        return found + [facet("has", name) for name, wanted in flags.items() if wanted]
+
+
+def facets_of(run: Summary) -> set[str]:
+    """Everything that `RunFilter.facets` can ask for."""
+    found = {facet(name, value) for name in _OWN_FIELDS if (value := getattr(run, name)) is not None}
+    found.update(facet("family", run_id) for run_id in run.ancestors)
+    found.update(facet("tag", *tag) for tag in run.tags.items())
+    found.update(facet("memory", use.key) for use in run.memory)
+    flags = {"held": run.held, "events": run.events, "decisions": run.decision_count}
+    return found | {facet("has", name) for name, present in flags.items() if present}

@@ -1,0 +1,251 @@
+"""Turns any Python value into masked JSON data that `unpacking` turns back.
+
+What JSON cannot say becomes a tagged object, `{"$": tag, "v": ...}`. docs/format.md lists the tags.
+"""
+
+import sys
+from base64 import b64encode
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable, Mapping
+from datetime import date, datetime, time, timedelta
+from enum import Enum
+from math import isfinite
+from pathlib import PurePath
+from types import MappingProxyType, SimpleNamespace
+from typing import Any
+
+from snapshotstore.errors import LimitExceeded
+from snapshotstore.records.jsonio import dumps
+from snapshotstore.records.masking import MASK, Masker
+
+MASKED, LOSSY, REFUSED = 1, 2, 4
+LARGE_TEXT = 256
+MAX_DEPTH = 400
+MAX_CONTAINERS = 1_000_000
+MAX_VALUE_BYTES = 256 * 2**20
+_MAX_DESCRIPTION = 10_000
+_MAX_DECIMAL_BITS = 8000  # Python refuses to print or parse much longer integers in base ten
+_REMEMBERED = 4096
+_SCALARS = {"decimal:Decimal": "decimal", "uuid:UUID": "uuid", "fractions:Fraction": "fraction"}
+
+
+def type_name(cls: type) -> str:
+    return f"{cls.__module__}:{cls.__qualname__}"
+
+
+def builtin_base(cls: type) -> Any:
+    return next(base for base in cls.__mro__ if base.__module__ == "builtins")
+
+
+def field_names(cls: type) -> Iterable[str] | None:
+    """The fields of a dataclass, an attrs class or a msgspec struct."""
+    if hasattr(cls, "__dataclass_fields__"):
+        return [field.name for field in sys.modules["dataclasses"].fields(cls)]
+    if hasattr(cls, "__attrs_attrs__"):
+        return [field.name for field in cls.__attrs_attrs__]
+    return getattr(cls, "__struct_fields__", None)
+
+
+class Packer:
+    """`flags` gathers what happened to the values packed since it was last cleared. Not thread-safe."""
+
+    def __init__(self, masker: Masker, share_text: Callable[[str], Any] | None = None) -> None:
+        self.masker, self.flags = masker, 0
+        self._large_text = share_text or self.masked
+        self._clean: set[str] = set()
+        self._clean_keys: set[str] = set()
+        self._path: set[int] = set()
+        self._containers = self._size = 0
+
+    def pack(self, value: Any) -> Any:
+        """Never raises for the value's sake: what cannot be kept is described instead."""
+        self._containers = self._size = 0
+        try:
+            return self._walk(value, 0)
+        except LimitExceeded as error:
+            self.flags |= REFUSED
+            reason = str(error)
+        except Exception as error:
+            reason = f"could not be read: {type(error).__name__}"
+        self._path.clear()
+        return self._lossy(value, reason)
+
+    def masked(self, text: str) -> str:
+        result = self.masker.text(text)
+        if result is not text:
+            self.flags |= MASKED
+        return result
+
+    def _walk(self, value: Any, depth: int) -> Any:
+        cls = type(value)
+        if cls is str:
+            if len(value) >= LARGE_TEXT:
+                self._spend(len(value))
+                return self._large_text(value)
+            return value if value in self._clean else self._short_text(value)
+        if value is None or cls is bool:
+            return value
+        if cls is int:
+            return value if value.bit_length() < _MAX_DECIMAL_BITS else {"$": "int", "v": hex(value)}
+        if cls is float:
+            return value if isfinite(value) else {"$": "float", "v": repr(value)}
+        identity, path = id(value), self._path
+        if identity in path:
+            return self._lossy(value, "holds itself")
+        if depth >= MAX_DEPTH:
+            return self._lossy(value, f"nested deeper than {MAX_DEPTH} levels")
+        self._containers += 1
+        if self._containers > MAX_CONTAINERS:
+            raise LimitExceeded(f"larger than the limit of {MAX_CONTAINERS:,} lists and objects in one value")
+        path.add(identity)
+        packed: Any
+        # Plain loops, because before Python 3.12 a comprehension doubles the stack that deep values need.
+        if cls is dict:
+            packed, clean_keys = {}, self._clean_keys
+            for key, item in value.items():
+                if key in clean_keys and type(key) is str:
+                    packed[key] = self._walk(item, depth + 1)
+                elif self._is_plain_key(key):
+                    packed[key] = self._field(key, item, depth + 1)
+                else:
+                    packed = {"$": "dict", "v": self._pairs(value, depth)}
+                    break
+        elif cls is list:
+            self._spend(8 * len(value))
+            packed = []
+            for item in value:
+                packed.append(self._walk(item, depth + 1))
+        else:
+            packed = self._other(value, depth + 1)
+        path.discard(identity)
+        return packed
+
+    def _spend(self, size: int) -> None:
+        self._size += size
+        if self._size > MAX_VALUE_BYTES:
+            raise LimitExceeded(f"larger than the limit of {MAX_VALUE_BYTES >> 20} MiB for one value")
+
+    def _short_text(self, text: str) -> str:
+        result = self.masked(text)
+        if result is text:
+            _remember(self._clean, text)
+        return result
+
+    def _is_plain_key(self, key: Any) -> bool:
+        if type(key) is not str or key == "$" or self.masker.text(key) is not key:
+            return False
+        if len(key) < LARGE_TEXT and not self.masker.is_secret_field(key):
+            _remember(self._clean_keys, key)
+        return True
+
+    def _field(self, key: Any, item: Any, depth: int) -> Any:
+        name = key.decode("latin-1") if isinstance(key, bytes) else key
+        if isinstance(name, str) and self.masker.is_secret_field(name):
+            item = self._concealed(item)
+        return self._walk(item, depth)
+
+    def _concealed(self, item: Any) -> Any:
+        """An object under a secret's name is left alone: it is that field's schema, not its value."""
+        if type(item) in (list, tuple):
+            return type(item)(part if isinstance(part, list | tuple) else self._concealed(part) for part in item)
+        if isinstance(item, bool) or not isinstance(item, str | bytes | int | float) or item in ("", MASK):
+            return item
+        if isinstance(item, str) and self.masker.is_allowed(item):
+            return item
+        self.flags |= MASKED
+        return MASK
+
+    def _pairs(self, mapping: Mapping[Any, Any], depth: int) -> list[Any]:
+        return [[self._walk(key, depth + 3), self._field(key, item, depth + 3)] for key, item in mapping.items()]
+
+    def _other(self, value: Any, depth: int) -> Any:
+        cls = type(value)
+        if cls in (tuple, set, frozenset, deque):
+            items = list(value)
+            if cls is tuple and len(items) == 2 and isinstance(items[0], str | bytes):  # perhaps a header
+                items = [self._walk(items[0], depth + 1), self._field(items[0], items[1], depth + 1)]
+            else:
+                items = self._walk(items, depth)
+            return {"$": cls.__name__, "v": sorted(items, key=dumps) if cls in (set, frozenset) else items}
+        if cls in (bytes, bytearray, memoryview):
+            self._spend(len(value))
+            text = b64encode(self.masked(bytes(value).decode("latin-1")).encode("latin-1")).decode()
+            return {"$": "bytearray" if cls is bytearray else "bytes", "v": self._base64(text)}
+        if cls in (datetime, date, time):
+            zone = getattr(getattr(value, "tzinfo", None), "key", None)
+            return {"$": cls.__name__, "v": value.isoformat()} | ({"zone": zone} if zone else {})
+        if cls is timedelta:
+            return {"$": "timedelta", "v": [value.days, value.seconds, value.microseconds]}
+        if cls is complex or type_name(cls) in _SCALARS:
+            return {"$": _SCALARS.get(type_name(cls), "complex"), "v": str(value)}
+        if isinstance(value, PurePath):
+            return {"$": "path" if hasattr(value, "exists") else "purepath", "v": self.masked(str(value))}
+        if isinstance(value, BaseException):
+            return self._exception(value, depth)
+        return self._instance(value, depth + 1)
+
+    def _base64(self, text: str) -> Any:
+        """Shared like other large text, unless the letters happen to look like a credential."""
+        return self._large_text(text) if len(text) >= LARGE_TEXT and self.masker.text(text) is text else text
+
+    def _instance(self, value: Any, depth: int) -> Any:
+        cls, more = type(value), {}
+        if isinstance(value, Enum):
+            tag, content = "enum", value.value
+        elif hasattr(cls, "__pydantic_validator__") and hasattr(value, "__pydantic_fields_set__"):
+            given = value.__pydantic_fields_set__
+            tag, content = "model", {name: item for name, item in vars(value).items() if name in given}
+            content.update(value.__pydantic_extra__ or {})
+            defaults = {name: item for name, item in vars(value).items() if name not in given and item is not None}
+            more = {"defaults": defaults, "private": value.__pydantic_private__}
+        elif (names := field_names(cls)) is not None:
+            tag, content = "object", {name: getattr(value, name) for name in names if hasattr(value, name)}
+        elif cls is SimpleNamespace:
+            tag, content = "object", vars(value)
+        elif isinstance(value, dict | MappingProxyType):
+            tag, content = "subclass", dict(OrderedDict.items(value) if cls is OrderedDict else value.items())
+        elif isinstance(value, str | int | float | list | tuple):
+            base = builtin_base(cls)
+            tag, content = "subclass", str.__str__(value) if base is str else base(value)
+        else:
+            return self._described(value, depth)
+        packed = {"$": tag, "type": type_name(cls), "v": self._walk(content, depth)}
+        return packed | {name: self._walk(part, depth) for name, part in more.items() if part}
+
+    def _exception(self, error: BaseException, depth: int) -> Any:
+        import traceback
+
+        flags = self.flags
+        arguments = builtin_base(type(error)).__reduce__(error)[1]
+        details = {"args": list(arguments), "attributes": dict(vars(error))}
+        packed = {"$": "error", "type": type_name(type(error))} | self._walk(details, depth)
+        # A response or a socket among its attributes does not make the record of the failure less true.
+        self.flags = flags | (self.flags & ~LOSSY)
+        packed["v"] = self._walk(_text_of(str, error), depth)
+        if error.__traceback__:
+            packed["traceback"] = self._walk("".join(traceback.format_exception(error)), depth)
+        return packed
+
+    def _described(self, value: Any, depth: int) -> Any:
+        packed = self._lossy(value, self.masked(_text_of(repr, value))[:_MAX_DESCRIPTION])
+        if isinstance(value, Mapping):
+            packed["items"] = self._walk(dict(value), depth)
+            packed["v"] = "a mapping"
+        return packed
+
+    def _lossy(self, value: Any, description: str) -> dict[str, Any]:
+        self.flags |= LOSSY
+        return {"$": "lossy", "type": type_name(type(value)), "v": description}
+
+
+def _text_of(show: Callable[[Any], str], value: Any) -> str:
+    try:
+        return str.__str__(show(value))
+    except Exception as error:
+        return f"its {show.__name__} raised {type(error).__name__}"
+
+
+def _remember(known: set[str], text: str) -> None:
+    if len(known) >= _REMEMBERED:
+        known.clear()
+    known.add(text)

@@ -1,0 +1,106 @@
+"""A whole run, read lazily."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, TypeVar, overload
+
+from snapshotstore.errors import StepNotFound
+from snapshotstore.records.body import Body
+from snapshotstore.records.steps import STEP_KINDS, Step
+from snapshotstore.records.summary import Summary
+
+S = TypeVar("S", bound=Step)
+
+
+class Steps(Sequence[Any]):
+    """The steps in the order that they started. Each is of its kind's class in `records.steps`."""
+
+    def __init__(self, body: Body) -> None:
+        self._body = body
+
+    def __len__(self) -> int:
+        return self._body.step_count
+
+    def _build(self, number: int) -> Step:
+        record = self._body.record(number)
+        return STEP_KINDS.get(record["t"], Step)(self._body, record)
+
+    @overload
+    def __getitem__(self, index: int) -> Any: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Any]: ...
+    def __getitem__(self, index: int | slice) -> Any:
+        numbers = range(1, len(self) + 1)[index]
+        return self._build(numbers) if isinstance(numbers, int) else list(map(self._build, numbers))
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._build, range(1, len(self) + 1))
+
+    def of(self, kind: type[S]) -> Iterator[S]:
+        return (step for step in self if isinstance(step, kind))
+
+
+class Snapshot:
+    def __init__(self, body: Body, summary: Summary) -> None:
+        self.body, self.summary, self.steps = body, summary, Steps(body)
+        self.id, self.name, self.status = summary.id, summary.name, summary.status
+        self._ending = next(iter(body.notes("finish")), {})
+
+    def __repr__(self) -> str:
+        return f"<Snapshot {self.id[:12]} {self.name!r}: {self.status}, {len(self.steps)} steps>"
+
+    @cached_property
+    def plain(self) -> "Snapshot":
+        """The same run with every value as JSON data, for showing and analysing."""
+        return Snapshot(self.body.view(plain=True), self.summary)
+
+    def fresh(self) -> "Snapshot":
+        """The same run with new copies of its values, for code that may change them."""
+        return Snapshot(self.body.view(plain=False), self.summary)
+
+    def step(self, number: int) -> Any:
+        if not 1 <= number <= len(self.steps):
+            choices = f"choose one from 1 to {len(self.steps)}" if self.steps else "it has no steps"
+            raise StepNotFound(f"run {self.id[:12]} has no step {number}; {choices}")
+        return self.steps[number - 1]
+
+    def message(self, message_id: int) -> Any:
+        return self.body.value(message_id)
+
+    @property
+    def input(self) -> Any:
+        return self.body.decode(self.body.header.get("input"))
+
+    @property
+    def context(self) -> Any:
+        return self.body.decode(self.body.header.get("context"))
+
+    @property
+    def output(self) -> Any:
+        return self.body.decode(self._ending.get("output"))
+
+    @property
+    def error(self) -> Any:
+        return self.body.decode(self._ending.get("error"))
+
+    @property
+    def error_text(self) -> str | None:
+        return self.body.error_text(self._ending.get("error"))
+
+    @property
+    def missing(self) -> tuple[str, ...]:
+        """What the source of an imported run did not record."""
+        return tuple(self.body.header.get("missing", ()))
+
+    @property
+    def extra(self) -> dict[str, Any]:
+        return self.body.decode(self.body.header.get("extra")) or {}
+
+    def call_arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """What the task was called with: its recorded arguments, or else the run's input."""
+        shape, given = self.body.header.get("call"), self.input
+        if shape is None:
+            return (given,), {}
+        if len(shape["args"]) + len(shape["kwargs"]) == 1:
+            given = {(shape["args"] or shape["kwargs"])[0]: given}
+        return tuple(given[name] for name in shape["args"]), {name: given[name] for name in shape["kwargs"]}

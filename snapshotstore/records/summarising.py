@@ -1,0 +1,185 @@
+"""Derives a run's summary and decision log from its lines, the same way in any process."""
+
+import json
+from collections import Counter
+from datetime import timedelta
+from math import isfinite
+from typing import Any
+
+import msgspec
+
+from snapshotstore.records.body import Body
+from snapshotstore.records.snapshot import Steps
+from snapshotstore.records.steps import DecisionStep, MemoryStep
+from snapshotstore.records.summary import (
+    DecisionRecord,
+    KeepRule,
+    KeyDecision,
+    Lifetimes,
+    MemoryUse,
+    Summary,
+    deadlines_for,
+)
+from snapshotstore.records.times import from_micros
+
+MAX_WORDS = 256
+MAX_TAGS = 64
+_KEY_DECISIONS = 12
+_NAMES = 64
+_MEMORY_USES = 200
+_LATENCIES = 40
+_FROM_HEADER = (
+    *("session", "correlation_id", "parent_id", "forked_from", "forked_at", "code_version"),
+    *("imported_from", "source", "input_hash", "diagnostics"),
+)
+
+
+def capped(value: Any, length: int = MAX_WORDS) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def summarise(body: Body, *, live: bool = False) -> tuple[Summary, list[DecisionRecord]]:
+    """`live` says that the writer is still there, which tells a running run from an interrupted one."""
+    body = body.view(plain=True)
+    header, ending = body.header, next(iter(body.notes("finish")), {})
+    lifetimes = Lifetimes(*header["lifetimes"])
+    run = Summary(
+        id=header["id"],
+        name=capped(header["name"]),
+        status=ending.get("status", "running" if live else "interrupted"),
+        started=body.started,
+        deadlines=lifetimes.deadlines(body.started),
+        ancestors=tuple(header.get("ancestors", ())),
+        tags=dict(header.get("tags", ())),
+        output_hash=ending.get("output_hash"),
+        incomplete=bool(body.notes("gap") or ending.get("incomplete")),
+        masked="masked" in header or "masked" in ending,
+        lossy="lossy" in header or "lossy" in ending,
+        steps=body.step_count,
+        **{name: header[name] for name in _FROM_HEADER if name in header},
+    )
+    for name in ("created", "imported_at"):
+        if name in header:
+            setattr(run, name, from_micros(header[name]))
+    for note in body.notes("tags"):
+        run.tags.update(note["tags"])
+    tally = _Tally(body, run)
+    for number in range(1, body.step_count + 1):
+        tally.add(body.record(number))
+    tally.close()
+    run.ended = body.started + timedelta(microseconds=ending.get("at", tally.latest))
+    rules = msgspec.convert(header["keep"], tuple[KeepRule, ...]) if "keep" in header else ()
+    run.deadlines = deadlines_for(run, lifetimes, rules)
+    if run.status == "running":
+        run.ended = None
+    return run, tally.log
+
+
+class _Tally:
+    """Works on the raw records, since it runs for every step of every run, beside the agent."""
+
+    def __init__(self, body: Body, run: Summary) -> None:
+        self.body, self.run, self.latest = body, run, 0
+        self.log: list[DecisionRecord] = []
+        self._models: Counter[str] = Counter()
+        self._tools: Counter[str] = Counter()
+        self._first_uses: dict[str, int] = {}
+        self._latencies: list[int] = []
+        self._memory: dict[tuple[str, str | None, bool], MemoryUse] = {}
+        self._at_last_decision = (0, 0, 0, 0)
+        self._last_decision_offset = 0.0
+
+    def add(self, record: dict[str, Any]) -> None:
+        run, kind, took = self.run, record["t"], record.get("took")
+        self.latest = max(self.latest, record.get("at", 0) + (took or 0))
+        if "masked" in record:
+            run.masked = True
+        if "lossy" in record:
+            run.lossy = True
+        if kind == "model":
+            run.model_calls += 1
+            if "model" in record:
+                self._models[self._name(record["model"])] += 1
+            if tokens := record.get("tokens"):
+                run.input_tokens += tokens[0]
+                run.output_tokens += tokens[1]
+                run.cached_tokens += tokens[2]
+            if took is not None:
+                self._latencies.append(took)
+        elif kind == "tool":
+            run.tool_calls += 1
+            run.tool_errors += "error" in record
+            run.tool_seconds += (took or 0) / 1e6
+            self._tools[name := self._name(record.get("name", ""))] += 1
+            self._first_uses.setdefault(name, record["n"])
+        elif kind == "event":
+            run.events += 1
+            run.error_events += record.get("level") == "error"
+        elif kind == "decision":
+            self._decision(Steps(self.body)[record["n"] - 1])
+        elif kind in ("memory_read", "memory_write"):
+            self._memory_use(Steps(self.body)[record["n"] - 1])
+
+    def _name(self, node: Any) -> str:
+        return node if type(node) is str and len(node) <= _NAMES else capped(self.body.decode(node), _NAMES)
+
+    def _decision(self, step: DecisionStep) -> None:
+        run, offset = self.run, step.offset
+        totals = (run.model_calls, run.tool_calls, run.input_tokens, run.output_tokens)
+        models, tools, sent, received = (now - then for now, then in zip(totals, self._at_last_decision, strict=True))
+        confidence, evidence = step.confidence, step.evidence
+        self.log.append(
+            DecisionRecord(
+                step=step.number,
+                at=step.started,
+                kind=capped(step.name),
+                choice=step.choice,
+                options=step.options,
+                reason=step.reason,
+                confidence=float(confidence) if isinstance(confidence, int | float) and isfinite(confidence) else None,
+                context=step.context,
+                evidence=[number for number in evidence if type(number) is int] if type(evidence) is list else [],
+                model_calls=models,
+                tool_calls=tools,
+                input_tokens=sent,
+                output_tokens=received,
+                seconds=None if offset is None else round(offset - self._last_decision_offset, 6),
+            )
+        )
+        self._at_last_decision, self._last_decision_offset = totals, offset or 0.0
+
+    def _memory_use(self, step: MemoryStep) -> None:
+        version = None if step.version is None else capped(step.version)
+        at, write = step.started or self.run.started, step.kind == "memory_write"
+        use = MemoryUse(step.number, capped(step.key), at, version, write)
+        # The latest of each: a later read is the likelier to be stale, and a later write is the one in force.
+        if len(self._memory) < _MEMORY_USES or (use.key, version, write) in self._memory:
+            self._memory[use.key, version, write] = use
+
+    def close(self) -> None:
+        run, latencies = self.run, sorted(self._latencies)
+        run.models, run.tools = dict(self._models.most_common(_NAMES)), dict(self._tools.most_common(_NAMES))
+        run.model_seconds, run.tool_seconds = round(sum(latencies) / 1e6, 3), round(run.tool_seconds, 3)
+        if len(latencies) > _LATENCIES:
+            latencies = [latencies[(2 * rank + 1) * len(latencies) // (2 * _LATENCIES)] for rank in range(_LATENCIES)]
+        run.latencies_ms = tuple(round(took / 1000) for took in latencies)
+        run.memory = tuple(sorted(self._memory.values(), key=lambda use: use.step))
+        run.decision_count = len(self.log)
+        run.decisions = self._key_decisions()
+
+    def _key_decisions(self) -> tuple[KeyDecision, ...]:
+        if not self.log:
+            return tuple(KeyDecision(step, "tool", name) for name, step in self._first_uses.items())[:_KEY_DECISIONS]
+        half = _KEY_DECISIONS // 2
+        chosen = self.log if len(self.log) <= _KEY_DECISIONS else self.log[:half] + self.log[-half:]
+        return tuple(
+            KeyDecision(
+                entry.step,
+                capped(entry.kind, _NAMES),
+                capped(entry.choice, _NAMES),
+                entry.confidence,
+                None if entry.reason is None else capped(entry.reason, 200),
+            )
+            for entry in chosen
+        )

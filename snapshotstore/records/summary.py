@@ -1,0 +1,233 @@
+"""What outlives a snapshot, and the marks that people put on a run afterwards."""
+
+from datetime import datetime, timedelta
+from typing import Any, Literal
+
+from msgspec import Struct, structs
+
+from snapshotstore.records.hashing import facet
+
+STATUSES = ("running", "success", "failure", "error", "cancelled", "interrupted")
+Tier = Literal["full", "decisions", "summary", "gone"]
+TIERS: tuple[Tier, ...] = ("full", "decisions", "summary", "gone")
+
+
+class Deadlines(Struct, frozen=True):
+    """When the whole snapshot, the decision log and the summary each end."""
+
+    full: datetime
+    decisions: datetime
+    summary: datetime
+
+    def tier_at(self, now: datetime) -> Tier:
+        return TIERS[(now >= self.full) + (now >= self.decisions) + (now >= self.summary)]
+
+
+class Lifetimes(Struct, frozen=True):
+    """In seconds."""
+
+    full: float = 72 * 3600
+    decisions: float = 7 * 86400
+    summary_after_downgrade: float = 30 * 86400
+
+    def deadlines(self, start: datetime) -> Deadlines:
+        # The body holds the decisions, and their log travels with the summary, so each lasts as long as the one before.
+        decisions = max(self.full, self.decisions)
+        summary = max(decisions, self.full + self.summary_after_downgrade)
+        return Deadlines(*(start + timedelta(seconds=seconds) for seconds in (self.full, decisions, summary)))
+
+
+class KeepRule(Struct, frozen=True, omit_defaults=True):
+    """Runs that meet every condition stay whole for `full` seconds."""
+
+    full: float
+    name: str | None = None
+    status: tuple[str, ...] = ()
+    label: str | None = None
+    tags: dict[str, str] = {}
+
+    def matches(self, run: "Summary") -> bool:
+        return (
+            self.name in (None, run.name)
+            and (not self.status or run.status in self.status)
+            and self.label in (None, run.label)
+            and self.tags.items() <= run.tags.items()
+        )
+
+
+def deadlines_for(run: "Summary", lifetimes: Lifetimes, rules: "tuple[KeepRule, ...]") -> Deadlines:
+    full = max([lifetimes.full, *(rule.full for rule in rules if rule.matches(run))])
+    return structs.replace(lifetimes, full=full).deadlines(run.kept_from)
+
+
+class Hold(Struct, frozen=True):
+    at: datetime
+    tier: Tier
+    """How much of the run the hold caught."""
+    reason: str | None = None
+
+
+class Label(Struct, frozen=True):
+    at: datetime
+    verdict: str
+    note: str | None = None
+
+
+class Restamp(Struct, frozen=True):
+    deadlines: Deadlines
+    needed_until: datetime
+    """The latest end that the run was ever given. Until then, other catalogs may still list it."""
+
+
+class Marks(Struct):
+    hold: Hold | None = None
+    label: Label | None = None
+    restamp: Restamp | None = None
+
+
+class KeyDecision(Struct, frozen=True, omit_defaults=True):
+    """Where the agent recorded no decisions, `kind` is "tool" and `choice` is the name of a tool that it used."""
+
+    step: int
+    kind: str
+    choice: str
+    confidence: float | None = None
+    reason: str | None = None
+
+
+class DecisionRecord(Struct, kw_only=True, omit_defaults=True):
+    """One entry of a run's decision log, as JSON data. Calls, tokens and seconds are those since the one before."""
+
+    step: int
+    at: datetime | None = None
+    kind: str
+    choice: Any = None
+    options: Any = None
+    reason: Any = None
+    confidence: float | None = None
+    context: Any = None
+    evidence: list[int] = []
+    model_calls: int = 0
+    tool_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    seconds: float | None = None
+
+
+class MemoryUse(Struct, frozen=True, omit_defaults=True):
+    step: int
+    key: str
+    at: datetime
+    version: str | None = None
+    write: bool = False
+
+
+class Summary(Struct, kw_only=True, omit_defaults=True):
+    """A run without its content. The counts are the run's own, without its children's."""
+
+    id: str
+    name: str
+    status: str
+    started: datetime
+    ended: datetime | None = None
+    deadlines: Deadlines
+    """For a running run, what they would be if it ended at its latest step."""
+    tier: Tier = "full"
+    """How much can be read now."""
+    hold: Hold | None = None
+    label: str | None = None
+    note: str | None = None
+    session: str | None = None
+    correlation_id: str = ""
+    parent_id: str | None = None
+    ancestors: tuple[str, ...] = ()
+    """The runs that this one ran inside or was forked from, the nearest last."""
+    forked_from: str | None = None
+    forked_at: int | None = None
+    tags: dict[str, str] = {}
+    code_version: str | None = None
+    imported_from: str | None = None
+    imported_at: datetime | None = None
+    source: str | None = None
+    diagnostics: bool = False
+    """Not a task: the events that a process emitted outside any run."""
+    created: datetime | None = None
+    """The system's time when the record was opened, if that is not `started`."""
+    incomplete: bool = False
+    masked: bool = False
+    lossy: bool = False
+    input_hash: str | None = None
+    output_hash: str | None = None
+    body_hash: str | None = None
+    steps: int = 0
+    model_calls: int = 0
+    tool_calls: int = 0
+    tool_errors: int = 0
+    decision_count: int = 0
+    events: int = 0
+    error_events: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    model_seconds: float = 0
+    tool_seconds: float = 0
+    latencies_ms: tuple[int, ...] = ()
+    """Of the model calls, in rising order: all of them, or evenly spaced quantiles of many."""
+    models: dict[str, int] = {}
+    tools: dict[str, int] = {}
+    decisions: tuple[KeyDecision, ...] = ()
+    memory: tuple[MemoryUse, ...] = ()
+
+    def __post_init__(self) -> None:
+        self.correlation_id = self.correlation_id or self.id
+
+    @property
+    def held(self) -> bool:
+        return self.hold is not None
+
+    @property
+    def duration(self) -> float | None:
+        return None if self.ended is None else (self.ended - self.started).total_seconds()
+
+    @property
+    def kept_from(self) -> datetime:
+        return self.imported_at or self.ended or self.started
+
+    @property
+    def position(self) -> tuple[datetime, datetime, str]:
+        """Where the run stands in a listing."""
+        return self.started, self.created or self.started, self.id
+
+    def tier_at(self, now: datetime) -> Tier:
+        """What is due to be kept, which is also the most that may be served."""
+        due = "full" if self.status == "running" else self.deadlines.tier_at(now)
+        if self.hold:
+            due = min(due, self.hold.tier, key=TIERS.index)
+        due = max(due, self.tier, key=TIERS.index)
+        return "summary" if due == "decisions" and not self.decision_count else due
+
+    def next_deadline(self) -> datetime | None:
+        """When the run must next lose something. None while it is open, or held where it stands."""
+        if self.status == "running" or (self.hold and TIERS.index(self.hold.tier) <= TIERS.index(self.tier)):
+            return None
+        return getattr(self.deadlines, self.tier, None)
+
+    def at(self, now: datetime) -> "Summary":
+        tier = self.tier_at(now)
+        return self if tier == self.tier else structs.replace(self, tier=tier)
+
+    def with_marks(self, marks: Marks) -> "Summary":
+        label, restamp = marks.label, marks.restamp
+        return structs.replace(
+            self,
+            hold=marks.hold,
+            label=label.verdict if label else None,
+            note=label.note if label else None,
+            deadlines=restamp.deadlines if restamp else self.deadlines,
+        )
+
+    def identities(self) -> set[str]:
+        """The facets by which an erasure can name this run."""
+        found = {facet("family", run_id) for run_id in (*self.ancestors, self.id)}
+        found.update(facet("tag", *tag) for tag in self.tags.items())
+        return found | {facet("session", self.session)} if self.session is not None else found
