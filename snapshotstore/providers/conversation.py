@@ -150,7 +150,7 @@ def _pair_tool_calls(turns: list[_Turn]) -> bool:
             turn.tool_steps = [_tool_step(call) for call in message.tool_calls]
             pairing.ask(zip(message.tool_calls, turn.tool_steps, strict=True))
             found = True
-        turn.held = message.role == "tool"
+        turn.held = message.role == "tool" and not (message.text or message.attachments)
         for result in message.tool_results:
             if step := pairing.answer(result):
                 _finish(step, result)

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from snapshotstore.providers.chunks import assembled
 from snapshotstore.providers.shapes import Json, first, items, parsed, string, tolerant, view
 
 
@@ -72,6 +73,7 @@ def read_message(message: Any) -> Message:
 @tolerant(lambda: Message("assistant"))
 def read_response(response: Any) -> Message:
     """Reads what a model call gave: a message, a whole body, output items, content blocks, chunks or a string."""
+    response = assembled(response)
     fields = view(response)
     if alternatives := items(first(fields, "choices", "candidates")):
         response = first(view(alternatives[0]), "message", "delta", "content", "text")
@@ -298,9 +300,10 @@ def to_openai(message: Any) -> list[Json]:
         named = {"name": result.name} if result.name else {}
         call_id = result.call_id or result.name or ""
         converted.append({"role": "tool", "content": content_text(result.content), "tool_call_id": call_id, **named})
-    if read.role == "tool" and converted:
+    if converted and not (read.text or read.attachments or read.tool_calls):
         return converted
-    rest: Json = {"role": read.role, "content": read.text or (None if read.tool_calls else "")}
+    role = "user" if read.role == "tool" else read.role
+    rest: Json = {"role": role, "content": read.text or (None if read.tool_calls else "")}
     if media := [part for attachment in read.attachments if (part := _openai_media(view(attachment)))]:
         rest["content"] = [{"type": "text", "text": read.text}, *media] if read.text else media
     if read.reasoning:

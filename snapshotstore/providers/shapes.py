@@ -1,6 +1,7 @@
 """Looking into values of unknown shape: dicts, SDK objects and whatever else an agent passes."""
 
-from collections.abc import Callable, Mapping, Sequence
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -9,6 +10,7 @@ import msgspec
 P = ParamSpec("P")
 T = TypeVar("T")
 Json = dict[str, Any]
+Path = tuple[str | int, ...]
 
 
 def view(value: Any) -> Mapping[str, Any]:
@@ -44,12 +46,19 @@ def string(value: Any) -> str:
     return value if isinstance(value, str) else ""
 
 
+def decode_json(text: str | bytes) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except ValueError:
+        return json.loads(text)  # As the SDKs do, it takes NaN and half of a surrogate pair.
+
+
 def parsed(value: Any) -> Any:
     """JSON text as data; anything else, broken JSON included, as it is."""
     if not isinstance(value, str):
         return value
     try:
-        return msgspec.json.decode(value)
+        return decode_json(value)
     except (ValueError, RecursionError):
         return value
 
@@ -68,3 +77,30 @@ def tolerant(fallback: Callable[[], Any]) -> Callable[[Callable[P, T]], Callable
         return guarded
 
     return decorate
+
+
+def at(value: Any, path: Iterable[Any]) -> Any:
+    """What is at this path of keys and indexes, or None."""
+    try:
+        for key in path:
+            value = value[key]
+    except (LookupError, TypeError):
+        return None
+    return value
+
+
+def replaced(value: Any, path: Sequence[Any], new: Any) -> Any:
+    """A copy with `new` at an existing path. All that is off the path is shared."""
+    top = inner = value.copy()
+    for key in path[:-1]:
+        inner[key] = inner = inner[key].copy()
+    inner[path[-1]] = new
+    return top
+
+
+def mapping(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def index(value: Any) -> int:
+    return value if isinstance(value, int) else 0

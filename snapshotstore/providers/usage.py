@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from snapshotstore.providers.chunks import assembled
 from snapshotstore.providers.shapes import first, string, tolerant, view
 from snapshotstore.records.steps import Tokens
 
@@ -15,7 +16,7 @@ def read_usage(usage: Any) -> Tokens | None:
         given, made = usage.get("input_tokens"), usage.get("output_tokens")
         if type(given) is int and type(made) is int and given >= 0 and made >= 0:
             return Tokens(given, made)
-    return usage if usage is None or isinstance(usage, Tokens) else _read(usage)
+    return usage if usage is None or type(usage) is Tokens else _read(usage)
 
 
 @tolerant(lambda: None)
@@ -85,7 +86,7 @@ def model_of(response: Any) -> str | None:
 
 @tolerant(lambda: None)
 def _find(response: Any, *names: str) -> Any:
-    fields = view(response)
+    fields = view(assembled(response))
     found = first(fields, *names)
     if found is None:  # Where LangChain and mini-swe-agent keep the provider's reply.
         found = first(view(fields.get("response_metadata") or view(fields.get("extra")).get("response")), *names)

@@ -1,0 +1,190 @@
+"""Model calls as they cross HTTP: which requests are such calls, and what their bodies and streams hold."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+from urllib.parse import unquote
+
+from msgspec import Struct
+
+from snapshotstore.providers import anthropic_messages, gemini, openai_chat, openai_responses, packing
+from snapshotstore.providers.dialect import Deltas, Dialect
+from snapshotstore.providers.framing import Event, SseParser, encode_events, stream_parser
+from snapshotstore.providers.messages import read_message
+from snapshotstore.providers.shapes import Json, at, mapping, replaced, string
+from snapshotstore.providers.usage import model_of, read_usage, usage_of
+from snapshotstore.records.steps import Tokens
+
+__all__ = ["APIS", "Api", "Event", "Reply", "Request", "SseParser", "encode_events", "recognise", "stream_parser"]
+
+
+class Request(Struct):
+    model: str | None
+    messages: list[Any]
+    system: Any
+    """Instructions that were sent apart from the messages."""
+    tools: Any
+    params: Json
+    """All the rest of the body."""
+    stream: bool
+
+
+class Reply(Struct):
+    response: Any
+    """What an agent appends to its history: a message, or for Responses a list of items. None if there is none."""
+    reasoning: str | None
+    usage: Any
+    tokens: Tokens | None
+    model: str | None
+    finish_reason: str | None
+    error: Any
+    envelope: Any
+    """The body, with None where the response was."""
+
+
+class Api:
+    """One wire format. No method changes its arguments, and results share parts with them."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
+        self.name = dialect.name
+        self.provider = dialect.provider
+        """Who defined the format, which need not be who serves it."""
+
+    def __repr__(self) -> str:
+        return f"<Api {self.name}>"
+
+    def accepts(self, body: Any) -> bool:
+        """Whether a request's body is of this API. Other services have paths such as /v1/messages too."""
+        keys = ("input", "model", "prompt") if self is RESPONSES else (self._dialect.messages_key,)
+        return isinstance(body, dict) and any(key in body for key in keys)
+
+    def read_request(self, url: str, body: Json) -> Request:
+        dialect, route = self._dialect, _route(str(url))
+        params = dict(mapping(body))
+        model = string(params.get("model"))
+        if model and not route.model:
+            del params["model"]
+        messages = params.get(dialect.messages_key)
+        if self is RESPONSES and isinstance(messages, str):
+            messages = [params.pop(dialect.messages_key)]
+        elif messages and isinstance(messages, list) and not self._is_prompt(messages):
+            del params[dialect.messages_key]
+        elif not isinstance(messages, list):
+            messages = [messages] if messages else []
+        system, tools = _take(params, dialect.system_key), _take(params, "tools")
+        stream = route.stream or params.get("stream") is True
+        return Request(model or route.model, messages, system, tools, params, stream)
+
+    def rebuild_request(self, url: str, request: Request) -> Json:
+        """The body that `read_request` read."""
+        dialect, messages = self._dialect, request.messages
+        taken = {
+            "model": None if _route(str(url)).model else request.model,
+            dialect.messages_key: messages[0] if self._is_prompt(messages) else messages or None,
+            dialect.system_key: request.system,
+            "tools": request.tools,
+        }
+        return {key: value for key, value in taken.items() if key and value is not None} | request.params
+
+    def _is_prompt(self, messages: list[Any]) -> bool:
+        return self is RESPONSES and len(messages) == 1 and isinstance(messages[0], str)
+
+    def read_reply(self, body: Json) -> Reply:
+        """Reads a whole or assembled body, an error's too. Choices after the first stay in the envelope."""
+        dialect, fields = self._dialect, mapping(body)
+        response, envelope = at(fields, dialect.reply_path), body
+        if isinstance(response, (dict, list)):
+            envelope = replaced(fields, dialect.reply_path, None)
+            if dialect.bare_content:
+                response = {"role": "assistant", "content": response}
+        else:
+            response = None
+        usage = usage_of(fields)
+        return Reply(
+            response=response,
+            reasoning=read_message(response).reasoning or None,
+            usage=usage,
+            tokens=read_usage(usage),
+            model=model_of(fields),
+            finish_reason=string(dialect.finish_reason(fields)) or None,
+            error=fields.get("error"),
+            envelope=envelope,
+        )
+
+    def rebuild(self, response: Any, envelope: Any) -> Any:
+        """The body that `read_reply` read."""
+        path = self._dialect.reply_path
+        if response is None or not isinstance(at(envelope, path[:-1]), dict):
+            return envelope
+        return replaced(envelope, path, at(response, ("content",)) if self._dialect.bare_content else response)
+
+    def assemble(self, events: Sequence[Event]) -> Json:
+        """The body that the same call would have had without streaming, as far as the events go."""
+        return self._dialect.assemble(events, Deltas())
+
+    def complete(self, events: Sequence[Event]) -> bool:
+        """Whether the terminal event arrived."""
+        return any(self._dialect.is_terminal(event.data) for event in reversed(events))
+
+    def pack(self, events: Sequence[Event]) -> tuple[Json, Json]:
+        """The assembled body, and JSON data with no piece of text from which `unpack` gives the events back."""
+        deltas = Deltas()
+        body = self._dialect.assemble(events, deltas)
+        return body, packing.pack(events, body, deltas.texts.values())
+
+    def unpack(self, body: Json, packed: Json) -> list[Event]:
+        """The events that were packed, or if the body was masked since, a stream of the masked text."""
+        return packing.unpack(packed, body)
+
+
+def _take(params: Json, key: str | None) -> Any:
+    """An explicit null stays in the params, since a request's None means that the key was absent."""
+    return params.pop(key) if key and params.get(key) is not None else None
+
+
+CHAT = Api(openai_chat.DIALECT)
+RESPONSES = Api(openai_responses.DIALECT)
+ANTHROPIC = Api(anthropic_messages.DIALECT)
+GEMINI = Api(gemini.DIALECT)
+APIS = {api.name: api for api in (CHAT, RESPONSES, ANTHROPIC, GEMINI)}
+
+_DEPLOYMENT = r"/deployments/(?P<model>[^/]+)"
+_VERTEX = r"/models/(?!count-tokens)(?P<model>[^/]+):(?:rawPredict|(?P<stream>streamRawPredict))"
+_BEDROCK = r"/invoke(?P<stream>-with-response-stream)?"
+_PATHS = (
+    (CHAT, rf"(?:{_DEPLOYMENT})?/chat/completions"),
+    (RESPONSES, rf"(?:^|/v\d\w*|/openai|/api|/codex|{_DEPLOYMENT})/responses(?:/compact)?"),
+    (ANTHROPIC, r"/v1/messages"),
+    (GEMINI, r"/(?P<model>[^/]+):(?:generateContent|(?P<stream>streamGenerateContent))"),
+    (ANTHROPIC, rf"/publishers/anthropic{_VERTEX}"),
+    (CHAT, rf"/publishers/(?:mistralai|ai21){_VERTEX}"),
+    (ANTHROPIC, rf"/model/(?P<model>(?=.*(?:anthropic\.|application-inference-profile/)).+){_BEDROCK}"),
+    (CHAT, rf"/model/(?P<model>(?=.*openai\.).+){_BEDROCK}"),
+)
+
+
+class _Route(Struct, frozen=True):
+    api: Api | None = None
+    model: str | None = None
+    stream: bool = False
+
+
+def recognise(method: str, url: str) -> Api | None:
+    """The API that a request calls, going by its path alone, so that any compatible host counts."""
+    return _route(str(url)).api if method.upper() == "POST" else None
+
+
+def _route(url: str) -> _Route:
+    address = url.partition("?")[0].partition("#")[0]
+    return _route_of_path("/" + address.split("://", 1)[-1].partition("/")[2])
+
+
+@lru_cache(maxsize=256)
+def _route_of_path(path: str) -> _Route:
+    path = unquote(path).rstrip("/")
+    for api, pattern in _PATHS:
+        if match := re.search(pattern + "$", path):
+            return _Route(api, match.groupdict().get("model"), bool(match.groupdict().get("stream")))
+    return _Route()
