@@ -1,0 +1,74 @@
+"""Record an AI agent's runs whole, replay them, ask why, and delete them on time."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from snapshotstore.capture.run import Run, current_run
+    from snapshotstore.capture.wrappers import model, recorded, tool
+    from snapshotstore.errors import (
+        ConfigError,
+        DamagedSnapshot,
+        RunHeld,
+        RunNotFound,
+        SnapshotExpired,
+        SnapshotStoreError,
+        StoreUnavailable,
+    )
+    from snapshotstore.jobs import start_scheduler
+    from snapshotstore.records.snapshot import Snapshot
+    from snapshotstore.records.summary import Summary
+    from snapshotstore.records.unpacking import Lossy
+    from snapshotstore.store import Store
+
+# Each name is imported when it is first used, so that a program pays only for the parts that it needs.
+_HOMES = {
+    "ConfigError": "errors",
+    "DamagedSnapshot": "errors",
+    "Lossy": "records.unpacking",
+    "Run": "capture.run",
+    "RunHeld": "errors",
+    "RunNotFound": "errors",
+    "Snapshot": "records.snapshot",
+    "SnapshotExpired": "errors",
+    "SnapshotStoreError": "errors",
+    "Store": "store",
+    "StoreUnavailable": "errors",
+    "Summary": "records.summary",
+    "current_run": "capture.run",
+    "model": "capture.wrappers",
+    "recorded": "capture.wrappers",
+    "start_scheduler": "jobs",
+    "tool": "capture.wrappers",
+}
+
+__all__ = [
+    "ConfigError",
+    "DamagedSnapshot",
+    "Lossy",
+    "Run",
+    "RunHeld",
+    "RunNotFound",
+    "Snapshot",
+    "SnapshotExpired",
+    "SnapshotStoreError",
+    "Store",
+    "StoreUnavailable",
+    "Summary",
+    "current_run",
+    "model",
+    "recorded",
+    "start_scheduler",
+    "tool",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'snapshotstore' has no attribute {name!r}")
+        globals()[name] = value = getattr(import_module(f"snapshotstore.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return list(_HOMES)

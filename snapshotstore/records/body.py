@@ -76,6 +76,8 @@ class Body:
         except (ValueError, LookupError, TypeError) as error:
             raise DamagedSnapshot(f"its lines cannot be read ({error})") from error
         self.step_count = len(self._lines.starts)
+        # An exception after `finish` adds a second line, which has the last word.
+        self.ending = {name: item for note in self.notes("finish") for name, item in note.items()}
         self._finish = restore
         self._decoded: dict[int, Any] = {}
         self._decoded_since = 0

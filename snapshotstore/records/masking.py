@@ -41,6 +41,11 @@ _TOKEN_HINT = re.compile(
     rb"|AKIA|ASIA|AIza|ya29\.|SG\.|eyJ"
 )
 _NOT_PLACEHOLDER = r"(?![$<{%*]|\[masked\])"
+# What example code puts where a secret would go. Masking it would protect nothing, and would alter the code.
+_STAND_IN = re.compile(
+    r"(?:(?:secret|password|passwd|pass|key|token|api|test|dummy|fake|example|your|my|some|old|new|here|foo|bar)[-_ ]?)+"
+    r"|\.\.\.|…"
+)
 _SHORT = 64
 
 
@@ -87,6 +92,9 @@ class Masker:
         own_names = [name.lower() for name in fields if _fold(name) not in allowed]
         names = [name for name in FIELD_NAMES if _fold(name) not in allowed] + own_names
         self._fields = frozenset(map(_fold, names))
+        # Short strings already found harmless, which packers skip.
+        self.clean_texts: set[str] = set()
+        self.clean_keys: set[str] = set()
         self._custom = [re.compile(pattern) for pattern in patterns]
         self._allowed = [re.compile(pattern) for pattern in allow_patterns]
         spelled = "|".join("[-_]?".join(map(re.escape, re.split("[-_]", name))) for name in names) or "(?!)"
@@ -98,7 +106,9 @@ class Masker:
     def _named_patterns(self) -> list[re.Pattern[str]]:
         """Field names as they appear inside text: JSON, a repr, a header, a URL's query and the environment."""
         name = self._spelled
-        quoted = rf"""(?P<quote>\\{{0,3}}["']){_NOT_PLACEHOLDER}(?P<secret>(?:(?!(?P=quote))(?:\\.|[^\n]))++)(?P=quote)"""
+        quoted = (
+            rf"""(?P<quote>\\{{0,3}}["']){_NOT_PLACEHOLDER}(?P<secret>(?:(?!(?P=quote))(?:\\.|[^\n]))++)(?P=quote)"""
+        )
         variable = "|".join(filter(None, ("API_KEY|SECRET(?:_ACCESS)?(?:_KEY)?|PASSWORD|PASSWD", self._upper)))
         token = "(?:ACCESS|AUTH|API|SESSION|REFRESH|GITHUB|GH|HF|NPM|BOT)_TOKEN"
         return [
@@ -143,7 +153,7 @@ class Masker:
 
     def _replace(self, match: re.Match[str]) -> str:
         group = "secret" if match.groupdict().get("secret") is not None else 0
-        if not match[group] or self.is_allowed(match[group]):
+        if not match[group] or self.is_allowed(match[group]) or (group and _STAND_IN.fullmatch(match[group])):
             return match[0]
         start, end = match.span(group)
         return match.string[match.start() : start] + MASK + match.string[end : match.end()]

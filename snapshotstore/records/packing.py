@@ -5,14 +5,14 @@ What JSON cannot say becomes a tagged object, `{"$": tag, "v": ...}`. docs/forma
 
 import sys
 from base64 import b64encode
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime, time, timedelta
 from enum import Enum
 from math import isfinite
 from pathlib import PurePath
 from types import MappingProxyType, SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from snapshotstore.errors import LimitExceeded
 from snapshotstore.records.jsonio import dumps
@@ -46,14 +46,27 @@ def field_names(cls: type) -> Iterable[str] | None:
     return getattr(cls, "__struct_fields__", None)
 
 
+class Named(NamedTuple):
+    """Packs as `value` alone, masked if `name` is that of a secret field."""
+
+    name: str
+    value: Any
+
+
+class Prepacked(NamedTuple):
+    """A value that was packed earlier, as it was then."""
+
+    data: Any
+    flags: int
+
+
 class Packer:
     """`flags` gathers what happened to the values packed since it was last cleared. Not thread-safe."""
 
     def __init__(self, masker: Masker, share_text: Callable[[str], Any] | None = None) -> None:
         self.masker, self.flags = masker, 0
         self._large_text = share_text or self.masked
-        self._clean: set[str] = set()
-        self._clean_keys: set[str] = set()
+        self._clean, self._clean_keys = masker.clean_texts, masker.clean_keys
         self._path: set[int] = set()
         self._containers = self._size = 0
 
@@ -160,6 +173,11 @@ class Packer:
 
     def _other(self, value: Any, depth: int) -> Any:
         cls = type(value)
+        if cls is Prepacked:
+            self.flags |= value.flags
+            return value.data
+        if cls is Named:
+            return self._field(value.name, value.value, depth)
         if cls in (tuple, set, frozenset, deque):
             items = list(value)
             if cls is tuple and len(items) == 2 and isinstance(items[0], str | bytes):  # perhaps a header
@@ -203,7 +221,7 @@ class Packer:
         elif cls is SimpleNamespace:
             tag, content = "object", vars(value)
         elif isinstance(value, dict | MappingProxyType):
-            tag, content = "subclass", dict(OrderedDict.items(value) if cls is OrderedDict else value.items())
+            tag, content = "subclass", dict(value.items())
         elif isinstance(value, str | int | float | list | tuple):
             base = builtin_base(cls)
             tag, content = "subclass", str.__str__(value) if base is str else base(value)

@@ -44,7 +44,6 @@ class Snapshot:
     def __init__(self, body: Body, summary: Summary) -> None:
         self.body, self.summary, self.steps = body, summary, Steps(body)
         self.id, self.name, self.status = summary.id, summary.name, summary.status
-        self._ending = next(iter(body.notes("finish")), {})
 
     def __repr__(self) -> str:
         return f"<Snapshot {self.id[:12]} {self.name!r}: {self.status}, {len(self.steps)} steps>"
@@ -77,15 +76,15 @@ class Snapshot:
 
     @property
     def output(self) -> Any:
-        return self.body.decode(self._ending.get("output"))
+        return self.body.decode(self.body.ending.get("output"))
 
     @property
     def error(self) -> Any:
-        return self.body.decode(self._ending.get("error"))
+        return self.body.decode(self.body.ending.get("error"))
 
     @property
     def error_text(self) -> str | None:
-        return self.body.error_text(self._ending.get("error"))
+        return self.body.error_text(self.body.ending.get("error"))
 
     @property
     def missing(self) -> tuple[str, ...]:

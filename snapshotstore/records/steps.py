@@ -33,7 +33,7 @@ class Field(Generic[T]):
 
     def __get__(self, step: Step | None, owner: type) -> T:
         stored = None if step is None else step.record.get(self.name)
-        return self.default if step is None or stored is None else step.body.decode(stored)  # type: ignore[no-any-return]
+        return self.default if step is None or stored is None else step.body.decode(stored)
 
 
 class Step:

@@ -1,6 +1,5 @@
 """Derives a run's summary and decision log from its lines, the same way in any process."""
 
-import json
 from collections import Counter
 from datetime import timedelta
 from math import isfinite
@@ -8,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from snapshotstore.errors import DamagedSnapshot
 from snapshotstore.records.body import Body
 from snapshotstore.records.snapshot import Steps
 from snapshotstore.records.steps import DecisionStep, MemoryStep
@@ -21,9 +21,8 @@ from snapshotstore.records.summary import (
     deadlines_for,
 )
 from snapshotstore.records.times import from_micros
+from snapshotstore.records.words import capped
 
-MAX_WORDS = 256
-MAX_TAGS = 64
 _KEY_DECISIONS = 12
 _NAMES = 64
 _MEMORY_USES = 200
@@ -34,26 +33,27 @@ _FROM_HEADER = (
 )
 
 
-def capped(value: Any, length: int = MAX_WORDS) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-    return text if len(text) <= length else text[: length - 1] + "…"
-
-
 def summarise(body: Body, *, live: bool = False) -> tuple[Summary, list[DecisionRecord]]:
     """`live` says that the writer is still there, which tells a running run from an interrupted one."""
-    body = body.view(plain=True)
-    header, ending = body.header, next(iter(body.notes("finish")), {})
+    try:
+        return _summarise(body.view(plain=True), live)
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise DamagedSnapshot(f"its lines make no sense ({error!r})") from error
+
+
+def _summarise(body: Body, live: bool) -> tuple[Summary, list[DecisionRecord]]:
+    header, ending = body.header, body.ending
     lifetimes = Lifetimes(*header["lifetimes"])
     run = Summary(
         id=header["id"],
-        name=capped(header["name"]),
+        name=header["name"],
         status=ending.get("status", "running" if live else "interrupted"),
         started=body.started,
         deadlines=lifetimes.deadlines(body.started),
         ancestors=tuple(header.get("ancestors", ())),
         tags=dict(header.get("tags", ())),
         output_hash=ending.get("output_hash"),
-        incomplete=bool(body.notes("gap") or ending.get("incomplete")),
+        incomplete=bool(body.notes("gap")),
         masked="masked" in header or "masked" in ending,
         lossy="lossy" in header or "lossy" in ending,
         steps=body.step_count,

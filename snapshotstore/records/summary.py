@@ -227,7 +227,7 @@ class Summary(Struct, kw_only=True, omit_defaults=True):
         )
 
     def identities(self) -> set[str]:
-        """The facets by which an erasure can name this run."""
-        found = {facet("family", run_id) for run_id in (*self.ancestors, self.id)}
+        """The ids and facets by which an erasure can name this run."""
+        found = {*self.ancestors, self.id}
         found.update(facet("tag", *tag) for tag in self.tags.items())
         return found | {facet("session", self.session)} if self.session is not None else found

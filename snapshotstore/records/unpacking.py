@@ -195,7 +195,7 @@ def _subclass(cls: Any, content: Any, node: dict[str, Any]) -> Any:
     if base is not type(content) or not plain or hasattr(cls, "__del__"):
         return content
     instance = base.__new__(cls, content)
-    if base in (dict, list):
+    if isinstance(content, dict | list):
         base.__init__(instance, content)
     return instance
 

@@ -1,0 +1,3 @@
+from snapshotstore.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Recording. Nothing here touches the catalog, the network or the compressor."""

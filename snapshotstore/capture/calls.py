@@ -1,0 +1,133 @@
+"""Wraps a function of any of Python's four kinds, so that something happens around each call."""
+
+import functools
+import inspect
+from collections.abc import AsyncGenerator, Callable, Generator
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+
+class Watcher(Protocol):
+    """Watches one call."""
+
+    def inside(self) -> AbstractContextManager[Any]:
+        """Entered whenever the function's own code runs. A generator's consumer runs outside it."""
+
+    def returned(self, result: Any) -> None: ...
+
+    def streamed(self, items: list[Any], error: BaseException | None) -> None:
+        """A generator has ended: at its end, by an exception, or with GeneratorExit when it was abandoned."""
+
+    def raised(self, error: BaseException) -> None: ...
+
+    def keep(self, item: Any) -> Any:
+        """A yielded item as it is now, since the generator may change it afterwards."""
+
+
+Watch = Callable[[tuple[Any, ...], dict[str, Any]], Watcher]
+
+
+def watched(function: Callable[..., Any], watch: Watch) -> Any:
+    """The wrapper is of the same kind as `function`, because frameworks look at that to decide how to call it."""
+    target = (
+        function if inspect.isroutine(function) or isinstance(function, functools.partial) else type(function).__call__
+    )
+    if inspect.isasyncgenfunction(target):
+        wrap = _async_generator
+    elif inspect.isgeneratorfunction(target):
+        wrap = _generator
+    else:
+        wrap = _coroutine if inspect.iscoroutinefunction(target) else _plain
+    return functools.wraps(function)(wrap(function, watch))
+
+
+def _plain(function: Callable[..., Any], watch: Watch) -> Callable[..., Any]:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        watcher = watch(args, kwargs)
+        try:
+            with watcher.inside():
+                result = function(*args, **kwargs)
+        except BaseException as error:
+            watcher.raised(error)
+            raise
+        # An ordinary decorator around an async function or a generator hides its kind until now.
+        if inspect.iscoroutine(result):
+            return _coroutine(lambda: result, lambda *_: watcher)()
+        if inspect.isgenerator(result):
+            return _generator(lambda: result, lambda *_: watcher)()
+        if inspect.isasyncgen(result):
+            return _async_generator(lambda: result, lambda *_: watcher)()
+        watcher.returned(result)
+        return result
+
+    return wrapper
+
+
+def _coroutine(function: Callable[..., Any], watch: Watch) -> Callable[..., Any]:
+    async def wrapper(*args: Any, **kwargs: Any) -> Any:
+        watcher = watch(args, kwargs)
+        try:
+            with watcher.inside():
+                result = await function(*args, **kwargs)
+        except BaseException as error:
+            watcher.raised(error)
+            raise
+        watcher.returned(result)
+        return result
+
+    return wrapper
+
+
+def _generator(function: Callable[..., Any], watch: Watch) -> Callable[..., Any]:
+    def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        watcher, items = watch(args, kwargs), []
+        try:
+            inner = function(*args, **kwargs)
+            resume, value = inner.send, None
+            while True:
+                with watcher.inside():
+                    item = resume(value)
+                items.append(watcher.keep(item))
+                try:
+                    resume, value = inner.send, (yield item)
+                except GeneratorExit:
+                    with watcher.inside():
+                        inner.close()
+                    raise
+                except BaseException as thrown:
+                    resume, value = inner.throw, thrown
+        except StopIteration as stop:
+            watcher.streamed(items, None)
+            return stop.value
+        except BaseException as error:
+            watcher.streamed(items, error)
+            raise
+
+    return wrapper
+
+
+def _async_generator(function: Callable[..., Any], watch: Watch) -> Callable[..., Any]:
+    async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        watcher, items = watch(args, kwargs), []
+        try:
+            inner = function(*args, **kwargs)
+            resume, value = inner.asend, None
+            while True:
+                with watcher.inside():
+                    item = await resume(value)
+                items.append(watcher.keep(item))
+                try:
+                    resume, value = inner.asend, (yield item)
+                except GeneratorExit:
+                    with watcher.inside():
+                        await inner.aclose()
+                    raise
+                except BaseException as thrown:
+                    resume, value = inner.athrow, thrown
+        except StopAsyncIteration:
+            watcher.streamed(items, None)
+        except BaseException as error:
+            watcher.streamed(items, error)
+            raise
+
+    return wrapper

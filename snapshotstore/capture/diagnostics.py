@@ -1,0 +1,42 @@
+"""Events emitted outside any run. They gather in short-lived hidden runs, and so expire and are erased like runs."""
+
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+from snapshotstore.capture.recorder import Recorder
+from snapshotstore.capture.run import Run
+
+_OPEN_MICROS = 30 * 10**6
+_MOST_OPEN = 32
+_NO_SUMMARY = {"decisions": "0s", "summary_after_downgrade": "0s"}
+
+
+class Diagnostics:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self.reset()
+
+    def reset(self) -> None:
+        self._lock = threading.RLock()
+        self._open: dict[str, tuple[Run, int]] = {}
+
+    def emit(
+        self, channel: str, summary: str, level: str, data: Any, session: str | None, tags: Mapping[str, Any] | None
+    ) -> None:
+        with self._lock:
+            self.close(only_old=len(self._open) < _MOST_OPEN)
+            if (owner := repr((session, tags))) not in self._open:
+                run = Run(self._recorder)
+                run.open("diagnostics", session=session, tags=tags, retention=_NO_SUMMARY, header={"diagnostics": True})
+                self._open[owner] = run, self._recorder.micros()
+            self._open[owner][0].event(channel, summary, level=level, data=data)
+
+    def close(self, *, only_old: bool = False) -> None:
+        with self._lock:
+            oldest = self._recorder.micros() - _OPEN_MICROS
+            for owner, (run, opened) in list(self._open.items()):
+                if opened <= oldest or not only_old:
+                    del self._open[owner]
+                    # Left unfinished, it ends at its last event, and so the deadline counts from there.
+                    run.close()

@@ -1,0 +1,113 @@
+"""Describes each call's messages as an edit of an earlier call's, so that a resent history costs no bytes."""
+
+from typing import Any
+
+from snapshotstore.capture.shadow import UNKNOWN, unchanged
+from snapshotstore.capture.shared import SharedValues
+
+_CONVERSATIONS = 32
+_RECENT = 8
+_BLOCK = 64
+Parts = list[int | list[int | None]]
+"""A number is a shared value. A pair is a slice of the earlier call's messages."""
+
+
+class _Conversation:
+    __slots__ = ("flags", "ids", "shadows", "step")
+
+    def __init__(self) -> None:
+        self.step = self.flags = 0
+        self.ids: list[int] = []
+        self.shadows: list[Any] = []
+
+    def continues_in(self, messages: list[Any]) -> bool:
+        """Whether its last message is near the end of `messages`, as it is after an edit or a trim."""
+        last = len(self.shadows) - 1
+        near = (*messages[-_RECENT:], *messages[last : last + 1])
+        return last >= 0 and any(unchanged(self.shadows[last], message) for message in near)
+
+
+class History:
+    def __init__(self, values: SharedValues) -> None:
+        self._values = values
+        self.forget()
+
+    def forget(self) -> None:
+        self._conversations: list[_Conversation] = []
+        self._response: tuple[int, Any] = (0, UNKNOWN)
+
+    def share_response(self, response: Any) -> int:
+        """The next call usually resends it."""
+        self._response = self._values.share(response)
+        return self._response[0]
+
+    def describe(self, step: int, messages: list[Any]) -> tuple[int, Parts]:
+        """The earlier step that the parts refer to (0 for none), and the parts."""
+        conversations = self._conversations
+        for conversation in conversations:
+            known = len(conversation.shadows)
+            if 0 < known <= len(messages) and unchanged(conversation.shadows, messages[:known]):
+                base = conversation.step
+                parts: Parts = [[0, None]]
+                parts += [self._append(conversation, message) for message in messages[known:]]
+                conversations.remove(conversation)
+                break
+        else:
+            earlier = next((known for known in conversations if known.continues_in(messages)), None)
+            if earlier:
+                conversations.remove(earlier)
+            earlier = earlier or (conversations[0] if conversations else _Conversation())
+            conversation = _Conversation()
+            parts = self._edit(earlier, conversation, messages)
+            base = earlier.step if any(isinstance(part, list) for part in parts) else 0
+        conversation.step = step
+        conversations.insert(0, conversation)
+        del conversations[_CONVERSATIONS:]
+        self._values.packer.flags |= conversation.flags
+        return base, parts
+
+    def _append(self, conversation: _Conversation, message: Any) -> int:
+        number, copy = self._response if unchanged(self._response[1], message) else self._values.share(message)
+        conversation.ids.append(number)
+        conversation.shadows.append(copy)
+        if self._values.flags:
+            conversation.flags |= self._values.flags.get(number, 0)
+        return number
+
+    def _edit(self, earlier: _Conversation, new: _Conversation, messages: list[Any]) -> Parts:
+        """Walks both lists together, and after a difference finds its place again by the message's number."""
+        parts: Parts = []
+        places: dict[int, int] | None = None
+        index = place = 0
+        while index < len(messages):
+            if length := _matching(earlier.shadows, place, messages, index):
+                new.ids += earlier.ids[place : place + length]
+                new.shadows += earlier.shadows[place : place + length]
+            else:
+                number, length = self._append(new, messages[index]), 1
+                if earlier.ids[place : place + 1] != [number]:
+                    if places is None:
+                        places = dict(zip(reversed(earlier.ids), range(len(earlier.ids) - 1, -1, -1), strict=True))
+                    if number not in places:
+                        parts.append(number)
+                        index, place = index + 1, place + 1
+                        continue
+                    place = places[number]
+            if parts and isinstance(last := parts[-1], list) and last[1] == place:
+                last[1] = place + length
+            else:
+                parts.append([place, place + length])
+            index, place = index + length, place + length
+        for number in self._values.flags.keys() & new.ids if self._values.flags else ():
+            new.flags |= self._values.flags[number]
+        return parts
+
+
+def _matching(shadows: list[Any], place: int, messages: list[Any], index: int) -> int:
+    """How many messages from here are unchanged: a block at a time if possible, since that runs in C."""
+    if place >= len(shadows) or not unchanged(shadows[place], messages[index]):
+        return 0
+    length = min(_BLOCK, len(shadows) - place, len(messages) - index)
+    while length > 1 and not unchanged(shadows[place : place + length], messages[index : index + length]):
+        length //= 4
+    return max(length, 1)

@@ -1,0 +1,354 @@
+"""An open run. No method here raises into the agent: what cannot be recorded is logged, and marks the run."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar, Token
+from types import TracebackType
+from typing import Any, Self
+
+from snapshotstore.capture.recorder import Lineage, Recorder, Retention
+from snapshotstore.capture.writer import Fields, RunWriter
+from snapshotstore.errors import InvalidInput
+from snapshotstore.records.packing import Named
+from snapshotstore.records.steps import LEVELS
+from snapshotstore.records.summary import STATUSES, Lifetimes
+from snapshotstore.records.words import MAX_TAGS, tag_words
+
+log = logging.getLogger("snapshotstore")
+_LEVEL_SPELLINGS = {"warning": "warn", "critical": "error", "fatal": "error", "exception": "error"}
+
+
+class OpenStep:
+    """A step that is in the journal as begun."""
+
+    def __init__(self, run: Run, writer: RunWriter | None, kind: str, number: int) -> None:
+        self.run, self.number, self._writer, self._kind = run, number, writer, kind
+        self._began = time.perf_counter()
+
+    @property
+    def elapsed(self) -> float:
+        return time.perf_counter() - self._began
+
+    def end(self, **fields: Any) -> None:
+        """Adds `fields` to the step and finishes it. Only the first call counts."""
+        writer, self._writer = self._writer, None
+        if writer is not None and self.number and writer is self.run._writer and not self.run._forked:
+            try:
+                writer.end(self.number, self._kind, fields, round(self.elapsed * 1e6))
+            except Exception as error:
+                self.run._lost(f"the end of step {self.number}", error)
+
+    @contextlib.contextmanager
+    def enclosing(self) -> Iterator[None]:
+        """Steps recorded in this block are marked as `within` this one."""
+        token = _enclosing.set(self)
+        try:
+            yield
+        finally:
+            _enclosing.reset(token)
+
+
+class Run:
+    """Each method that records a step returns the step's number, or 0 if nothing was recorded."""
+
+    def __init__(self, recorder: Recorder | None = None) -> None:
+        self.recorder = recorder
+        self.id = self.correlation_id = self.name = ""
+        self.session: str | None = None
+        self.tags: dict[str, str] = {}
+        self.ancestors: tuple[str, ...] = ()
+        self._writer: RunWriter | None = None
+        self._own_lifetimes: Lifetimes | None = None
+        self._token: Token[Run] | None = None
+        self._started = self._losses = 0
+        self._finished_after: int | None = None
+        self._status = "success"
+        self._forked = self._continues_parent = self._has_output = self._in_block = False
+
+    def open(
+        self,
+        name: str,
+        *,
+        input: Any = None,
+        context: Any = None,
+        session: str | None = None,
+        tags: Mapping[str, Any] | None = None,
+        correlation_id: str | None = None,
+        retention: Retention | None = None,
+        parent: Lineage | None = None,
+        header: Fields | None = None,
+        extra: Fields | None = None,
+    ) -> Self:
+        """`header` has further fields of the run's first line, such as `forked_from`, and is written as it is."""
+        self.id = self.correlation_id = os.urandom(16).hex()
+        if (recorder := self.recorder) is None:
+            return self
+        try:
+            self._adopt(parent, retention)
+            self.name = recorder.words(name) or ""
+            self.session = self.session if session is None else recorder.words(session)
+            self.correlation_id = recorder.words(correlation_id) or self.correlation_id
+            self._add_tags(tags)
+            line = {"name": self.name, "session": self.session, "tags": self.tags, "ancestors": self.ancestors}
+            line["parent_id"] = parent.id if parent else None
+            line["correlation_id"] = None if self.correlation_id == self.id else self.correlation_id
+            line["code_version"] = recorder.code_version
+            self._started = recorder.micros()
+            content = {"input": input, "context": context, "extra": extra}
+            self._writer = recorder.begin(self.id, self._started, line | (header or {}), content, self._own_lifetimes)
+            self._writer.owes_gap = self._losses > 0
+            recorder.open_runs.add(self)
+        except Exception as error:
+            self._lost("the run", error)
+        return self
+
+    def _adopt(self, parent: Lineage | None, retention: Retention | None) -> None:
+        if parent:
+            self.ancestors, self.session, self.tags = (*parent.ancestors, parent.id), parent.session, dict(parent.tags)
+            self.correlation_id = parent.correlation_id or parent.id
+        if retention is not None and self.recorder:
+            try:
+                self._own_lifetimes = self.recorder.lifetimes(retention)
+            except InvalidInput as error:
+                self._lost("its own retention", error)
+
+    def inherit_retention(self, parent: Run) -> None:
+        self._own_lifetimes = parent._own_lifetimes
+
+    @property
+    def lineage(self) -> Lineage:
+        return Lineage(self.id, self.ancestors, self.session, self.tags, self.correlation_id)
+
+    @property
+    def recording(self) -> bool:
+        return self._forked or (self._writer is not None and not self._writer.journal.closed)
+
+    def _lost(self, what: str, error: Exception) -> None:
+        self._losses += 1
+        if self._writer:
+            self._writer.owes_gap = True
+        if self._losses <= 3 and self.recorder:
+            cause = self.recorder.masker.text(f"{type(error).__name__}: {error}")
+            log.warning("run %s: could not record %s: %s", self.id[:12], what, cause)
+
+    def record(self, kind: str, fields: Fields, latency: float | None = None, *, open: bool = False) -> int:
+        """Any kind of step, with the fields of its class in `records.steps`."""
+        if self._forked:
+            self._continue_as_child()
+        if (writer := self._writer) is None or self.recorder is None:
+            return 0
+        try:
+            at, took = self.recorder.micros() - self._started, None
+            if latency is not None:
+                took = round(latency * 1e6)
+                at -= took
+            if (outer := _enclosing.get()) and outer._writer is writer:
+                fields["within"] = outer.number
+            return writer.step(kind, fields, max(at, 0), took, open=open)
+        except Exception as error:
+            self._lost(f"a {kind} step", error)
+            return 0
+
+    def begin(self, kind: str, **fields: Any) -> OpenStep:
+        """Journals a call as it starts, so that a killed run shows what it was waiting for."""
+        number = self.record(kind, fields, open=True)
+        return OpenStep(self, self._writer, kind, number)
+
+    def model_call(
+        self,
+        model: str | None = None,
+        messages: Any = None,
+        *,
+        response: Any = None,
+        tools: Any = None,
+        system: Any = None,
+        params: Mapping[str, Any] | None = None,
+        reasoning: Any = None,
+        usage: Any = None,
+        latency: float | None = None,
+        error: Any = None,
+    ) -> int:
+        """`latency` is in seconds. Messages, tools and the response may be dicts or an SDK's own objects."""
+        fields = {"model": model, "messages": messages, "tools": tools, "system": system, "params": params}
+        fields |= {"response": response, "reasoning": reasoning, "usage": usage, "error": error}
+        return self.record("model", fields, latency)
+
+    def tool_call(
+        self,
+        name: str,
+        arguments: Any = None,
+        *,
+        result: Any = None,
+        error: Any = None,
+        permission: Any = None,
+        call_id: str | None = None,
+        effects: bool | None = None,
+        latency: float | None = None,
+    ) -> int:
+        fields = {"name": name, "arguments": arguments, "result": result, "error": error}
+        return self.record("tool", fields | {"permission": permission, "call_id": call_id, "effects": effects}, latency)
+
+    def decision(
+        self,
+        kind: str,
+        choice: Any = None,
+        *,
+        options: Any = None,
+        reason: str | None = None,
+        confidence: float | None = None,
+        context: Any = None,
+        evidence: Sequence[int] | None = None,
+    ) -> int:
+        """`kind`, `choice`, `confidence` and `reason` outlive the snapshot, so keep private text out of them."""
+        fields = {"name": kind, "choice": choice, "options": options, "reason": reason, "confidence": confidence}
+        return self.record("decision", fields | {"context": context, "evidence": evidence})
+
+    def memory_read(self, key: str, value: Any = None, *, version: Any = None) -> int:
+        return self.record("memory_read", {"key": key, "value": self._under(key, value), "version": version})
+
+    def memory_write(self, key: str, value: Any = None, *, version: Any = None) -> int:
+        return self.record("memory_write", {"key": key, "value": self._under(key, value), "version": version})
+
+    def _under(self, key: Any, value: Any) -> Any:
+        """A memory key is a field name too."""
+        return Named(key, value) if isinstance(key, str) and value is not None else value
+
+    def event(self, channel: str, summary: str, *, level: str = "info", data: Any = None) -> int:
+        level = str(level).lower()
+        level = _LEVEL_SPELLINGS.get(level, level)
+        if self.recorder and level in LEVELS[: self.recorder.min_level]:
+            return 0
+        return self.record("event", {"channel": channel, "summary": summary, "level": level, "data": data})
+
+    def checkpoint(self, name: str, state: Any = None) -> int:
+        return self.record("checkpoint", {"name": name, "state": state})
+
+    def artifact(self, name: str, content: Any, *, media_type: str | None = None) -> int:
+        return self.record("artifact", {"name": name, "content": content, "media_type": media_type})
+
+    def tag(self, /, **tags: Any) -> None:
+        if self._forked:
+            self._continue_as_child()
+        try:
+            if (added := self._add_tags(tags)) and self._writer:
+                self._writer.note({"t": "tags", "tags": added}, {})
+        except Exception as error:
+            self._lost("its tags", error)
+
+    def _add_tags(self, tags: Mapping[str, Any] | None) -> dict[str, str]:
+        if tags is None or self.recorder is None:
+            return {}
+        added = {}
+        try:
+            for key, value in tag_words(tags, self.recorder.masker).items():
+                if len(self.tags) >= MAX_TAGS and key not in self.tags:
+                    raise InvalidInput(f"a run can have at most {MAX_TAGS} tags")
+                added[key] = self.tags[key] = value
+        except Exception as error:
+            self._lost("its tags", error)
+        return added
+
+    def finish(self, output: Any = None, status: str = "success", *, error: Any = None) -> None:
+        """Inside a `with` block the run stays open to its end, so a later step or exception is still recorded."""
+        self._write_ending(output, status, error)
+        if not self._in_block:
+            self.close()
+
+    def _write_ending(self, output: Any, status: str, error: Any) -> None:
+        if self._forked or (writer := self._writer) is None or self.recorder is None:
+            return
+        if status not in STATUSES[1:]:
+            self._lost(
+                "its status", InvalidInput(f"{status!r} is not one of {', '.join(STATUSES[1:])}; kept as failure")
+            )
+            status = "failure"
+        self._finished_after, self._status = writer.steps, status
+        self._has_output |= output is not None
+        # On a full disk the output may not fit where the status does.
+        for parts in ((output, error), (None, None)):
+            try:
+                return self.recorder.finish(writer, max(self.recorder.micros() - self._started, 0), status, *parts)
+            except Exception as failure:
+                self._lost("its ending", failure)
+
+    @property
+    def finished(self) -> bool:
+        return self._finished_after is not None
+
+    def close(self) -> None:
+        """Hands the journal to the sealer. A run that was not finished counts as interrupted."""
+        if self._forked or not self.recording or self._writer is None or self.recorder is None:
+            self._forked = False
+            return
+        outdated = self._finished_after != self._writer.steps or self._writer.owes_gap
+        if outdated and (self.finished or self._continues_parent):
+            self._write_ending(None, self._status, None)
+        try:
+            self.recorder.open_runs.discard(self)
+            self._writer.close()
+            self.recorder.on_close(self.id)
+        except Exception as error:
+            self._lost("its ending", error)
+
+    def end(self, error: BaseException | None = None, *, output: Any = None) -> None:
+        """Finishes the run as leaving its `with` block would. An earlier `finish` keeps its status."""
+        if self.recording:
+            if error is not None and not (isinstance(error, SystemExit) and not error.code):
+                self._write_ending(output, _status_for(error), error)
+            elif not self.finished or (output is not None and not self._has_output):
+                self._write_ending(output, self._status, None)
+        self.close()
+
+    def mark_forked(self) -> None:
+        """In a forked child, whose copy of the journal is closed."""
+        self._forked = True
+
+    def _continue_as_child(self) -> None:
+        self._forked, self._continues_parent, self._finished_after, self._writer = False, True, None, None
+        self.open(self.name, parent=self.lineage)
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[Self]:
+        """Makes this the current run for a block, and leaves it to the caller to `end` it."""
+        token, self._in_block = _current.set(self), True
+        try:
+            yield self
+        finally:
+            _current.reset(token)
+
+    def __enter__(self) -> Self:
+        self._token, self._in_block = _current.set(self), True
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        token, self._token = self._token, None
+        # A generator can be closed from another context, where there is nothing to reset.
+        with contextlib.suppress(ValueError):
+            if token:
+                _current.reset(token)
+        self.end(error)
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.__exit__(kind, error, traceback)
+
+
+def _status_for(error: BaseException) -> str:
+    return "error" if isinstance(error, Exception | SystemExit | BaseExceptionGroup) else "cancelled"
+
+
+_NO_RUN = Run()
+_current: ContextVar[Run] = ContextVar("snapshotstore.run", default=_NO_RUN)
+_enclosing: ContextVar[OpenStep | None] = ContextVar("snapshotstore.step", default=None)
+
+
+def current_run() -> Run:
+    """The run that the caller is inside. Outside any, one that records nothing."""
+    return _current.get()

@@ -1,0 +1,110 @@
+"""Ties a store's recorder to its sealer, from the first run to the end of the process."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+
+from snapshotstore.capture import shutdown
+from snapshotstore.capture.diagnostics import Diagnostics
+from snapshotstore.capture.recorder import Recorder, Retention
+from snapshotstore.capture.run import Run
+from snapshotstore.errors import StoreUnavailable
+from snapshotstore.records.drafts import RunDraft
+from snapshotstore.records.times import Clock
+from snapshotstore.storage.sealer import Sealer
+from snapshotstore.storage.vault import Vault
+
+log = logging.getLogger("snapshotstore")
+
+
+class RecordingService:
+    """`when_idle` is called on the sealer's thread whenever it has caught up."""
+
+    def __init__(self, vault: Vault, clock: Clock | None, when_idle: Callable[[], None]) -> None:
+        self._vault, self._when_idle, self._config = vault, when_idle, vault.config
+        self.recorder = Recorder(vault.journals, vault.address, vault.config, clock, self._opening, self._closed)
+        self.diagnostics = Diagnostics(self.recorder)
+        self._sealer = Sealer(vault, self._idle)
+        self._exiting = self._warned = False
+        shutdown.enrol(self, on_sigterm=vault.config.capture.flush_on_sigterm and not vault.config.read_only)
+
+    def new_run(self) -> Run:
+        if not self._config.read_only:
+            return Run(self.recorder)
+        if not self._warned:
+            self._warned = True
+            log.warning("nothing is recorded, because this store has read_only = true")
+        return Run()
+
+    def add(self, draft: RunDraft, retention: Retention | None) -> str:
+        if self._config.read_only:
+            self._vault.archive.require_writable()
+        try:
+            return self.recorder.add(draft, retention)
+        except OSError as error:
+            if error.filename and not str(error.filename).startswith(str(self._vault.home)):
+                raise  # from the source that the draft reads
+            raise StoreUnavailable(f"cannot write in {self._vault.home}: {error.strerror}; check its disk") from error
+
+    def _opening(self) -> None:
+        if not self._sealer.started:
+            shutdown.cover_worker_exit()
+            # Without a thread the run is still journalled, and a later process seals it.
+            with contextlib.suppress(RuntimeError):
+                self._sealer.start()
+
+    def _closed(self, run_id: str) -> None:
+        self._sealer.submit(run_id)
+        # An ephemeral host may be frozen the moment that its handler returns.
+        if not self._vault.indexed and not self._exiting:
+            self._drain(self._config.capture.exit_timeout)
+
+    def _idle(self) -> None:
+        self.diagnostics.close(only_old=True)
+        self._when_idle()
+
+    def flush(self, timeout: float | None) -> None:
+        if not self._config.read_only:
+            self._close_finished()
+            self._sealer.flush(timeout)
+
+    def settle(self) -> None:
+        """Before work that must see this process's runs in the archive, and reports failures in its own way."""
+        if self._sealer.started:
+            with contextlib.suppress(StoreUnavailable):
+                self.flush(self._config.capture.exit_timeout)
+
+    def _close_finished(self) -> None:
+        self.diagnostics.close()
+        for run in [run for run in list(self.recorder.open_runs) if run.finished]:
+            run.close()
+
+    def _drain(self, seconds: float) -> None:
+        try:
+            self._sealer.flush(seconds, retry=self._exiting)
+        except StoreUnavailable as error:
+            log.warning("%s", error)
+
+    def close(self) -> None:
+        if self._sealer.started:
+            seconds = self._config.capture.exit_timeout
+            deadline = time.monotonic() + seconds
+            self._close_finished()
+            self._drain(seconds)
+            self._sealer.stop(max(deadline - time.monotonic(), 0))
+
+    def before_exit(self) -> None:
+        """Open runs are uploaded as interrupted, since this disk may not outlive the process."""
+        self._exiting = True
+        for run in list(self.recorder.open_runs):
+            run.close()
+        self.close()
+
+    def after_fork(self) -> None:
+        self._sealer.reset()
+        self.diagnostics.reset()
+        self._vault.close(forked=True)
+        for run in self.recorder.open_runs:
+            run.mark_forked()
+        self.recorder.open_runs.clear()

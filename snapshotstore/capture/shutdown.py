@@ -1,0 +1,63 @@
+"""Gives each store a last turn when its process exits, gets SIGTERM or forks."""
+
+import atexit
+import os
+import signal
+import sys
+import threading
+import weakref
+from types import FrameType
+from typing import Protocol
+
+
+class Participant(Protocol):
+    def before_exit(self) -> None: ...
+    def after_fork(self) -> None: ...
+
+
+_stores: "weakref.WeakSet[Participant]" = weakref.WeakSet()
+_finalizer_pid = 0
+
+
+def enrol(store: Participant, *, on_sigterm: bool) -> None:
+    """An application's own SIGTERM handler is left alone: it usually ends in an ordinary exit."""
+    _stores.add(store)
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    if on_sigterm and in_main_thread and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, _on_sigterm)
+
+
+def cover_worker_exit() -> None:
+    """A multiprocessing worker ends with `os._exit`, which skips `atexit` but comes after its own finalizers."""
+    global _finalizer_pid
+    process = sys.modules.get("multiprocessing.process")
+    if process and process.parent_process() and _finalizer_pid != os.getpid():
+        from multiprocessing.util import Finalize
+
+        _finalizer_pid = os.getpid()
+        Finalize(None, _before_exit, exitpriority=0)
+
+
+def _before_exit() -> None:
+    for store in list(_stores):
+        store.before_exit()
+
+
+def _after_fork() -> None:
+    for store in list(_stores):
+        store.after_fork()
+
+
+def _on_sigterm(number: int, frame: FrameType | None) -> None:
+    if signal.getsignal(number) is not _on_sigterm:
+        return  # called on by the application's handler, which decides when to exit
+    signal.signal(number, signal.SIG_DFL)
+    try:
+        _before_exit()
+    finally:
+        signal.raise_signal(number)
+    os._exit(128 + number)  # a container's first process is not ended by a signal that it does not handle
+
+
+atexit.register(_before_exit)
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,177 @@
+"""`@tool`, `@model`, `recorded` and the wrapper behind `@store.task`."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, ParamSpec, TypeVar, overload
+
+from snapshotstore.capture.calls import Watcher, watched
+from snapshotstore.capture.run import Run, current_run
+from snapshotstore.capture.writer import Fields
+from snapshotstore.providers.usage import model_of
+from snapshotstore.records.packing import MASKED, Packer, Prepacked
+
+P = ParamSpec("P")
+R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
+_MESSAGES = ("messages", "input", "contents", "history", "prompt")
+
+
+class Arguments(NamedTuple):
+    by_name: dict[str, Any]
+    positional: list[str]
+    """The names of those that must be passed by position."""
+
+
+class Parameters:
+    """Names a call's arguments, so that `f(1)` and `f(x=1)` are recorded alike. `self` and `cls` are left out."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        try:
+            parameters = list(inspect.signature(function).parameters.values())
+        except (TypeError, ValueError):  # many built-ins have no signature
+            parameters = []
+        self._names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+        self._only_by_position = sum(each.kind is each.POSITIONAL_ONLY for each in parameters)
+        self._skipped = 1 if self._names[:1] in (["self"], ["cls"]) else 0
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        names = self._names + [f"arg{index}" for index in range(len(self._names), len(args))]
+        given = dict(zip(names[self._skipped :], args[self._skipped :], strict=False))
+        count = len(args) if len(args) > len(self._names) else self._only_by_position
+        return Arguments(given | kwargs, list(given)[: max(count - self._skipped, 0)])
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    return str(getattr(getattr(function, "func", function), "__name__", type(function).__name__))
+
+
+def _frozen(run: Run, item: Any) -> Any:
+    if run.recorder is None or not run.recording:
+        return None
+    if type(item) is str:
+        return item
+    packer = Packer(run.recorder.masker)
+    return Prepacked(packer.pack(item), packer.flags)
+
+
+def _stream(run: Run, items: list[Any]) -> Any:
+    """A credential split over two chunks matches nothing in either, so text is also masked as a whole."""
+    if run.recorder and all(type(item) is str for item in items):
+        mask = run.recorder.masker.text
+        if (whole := mask("".join(items))) != "".join(map(mask, items)):
+            return Prepacked([whole], MASKED)
+    return items
+
+
+class StepWatcher:
+    def __init__(self, run: Run, kind: str, fields: Fields) -> None:
+        self._run, self._result = run, "response" if kind == "model" else "result"
+        self._names_model = kind == "model" and fields.get("model") is None
+        self.step = run.begin(kind, **fields, wrapped=True)
+
+    def inside(self) -> AbstractContextManager[Any]:
+        return self.step.enclosing()
+
+    def keep(self, item: Any) -> Any:
+        return _frozen(self._run, item)
+
+    def returned(self, result: Any) -> None:
+        self.step.end(**{self._result: result, "model": model_of(result) if self._names_model else None})
+
+    def streamed(self, items: list[Any], error: BaseException | None) -> None:
+        abandoned = isinstance(error, GeneratorExit)
+        ending = {"extra": {"abandoned": True}} if abandoned else {"error": error}
+        self.step.end(**{self._result: _stream(self._run, items)}, streamed=True, **ending)
+
+    def raised(self, error: BaseException) -> None:
+        self.step.end(error=error)
+
+
+class TaskWatcher:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    def inside(self) -> AbstractContextManager[Any]:
+        return self._run.active()
+
+    def keep(self, item: Any) -> Any:
+        return _frozen(self._run, item)
+
+    def returned(self, result: Any) -> None:
+        self._run.end(output=result)
+
+    def streamed(self, items: list[Any], error: BaseException | None) -> None:
+        self._run.end(error, output=_stream(self._run, items))
+
+    def raised(self, error: BaseException) -> None:
+        self._run.end(error)
+
+
+def _as_steps(function: Callable[..., Any], kind: str, describe: Callable[[dict[str, Any]], Fields]) -> Any:
+    parameters = Parameters(function)
+
+    def watch(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Watcher:
+        return StepWatcher(current_run(), kind, describe(parameters.bind(args, kwargs).by_name))
+
+    return watched(function, watch)
+
+
+@overload
+def tool(function: F, /) -> F: ...
+@overload
+def tool(
+    *, name: str | None = None, effects: bool | None = None, requires: str | Iterable[str] = ()
+) -> Callable[[F], F]: ...
+def tool(
+    function: Any = None, /, *, name: str | None = None, effects: bool | None = None, requires: str | Iterable[str] = ()
+) -> Any:
+    """Records each call as a tool step of the current run.
+
+    `effects` says whether the tool changes anything. `requires` names the tools that must have succeeded before it.
+    """
+    required = [requires] if isinstance(requires, str) else list(requires)
+
+    def decorate(function: Any) -> Any:
+        fixed = {"name": name or name_of(function), "effects": effects, "requires": required or None}
+        return _as_steps(function, "tool", lambda arguments: fixed | {"arguments": arguments})
+
+    return decorate if function is None else decorate(function)
+
+
+@overload
+def model(function: F, /) -> F: ...
+@overload
+def model(*, model: str | None = None) -> Callable[[F], F]: ...
+def model(function: Any = None, /, *, model: str | None = None) -> Any:
+    """Records each call as a model step. The messages are the argument of that name, or else the first."""
+
+    def decorate(function: Any) -> Any:
+        def describe(arguments: dict[str, Any]) -> Fields:
+            fields = {part: arguments.pop(part, None) for part in ("model", "tools", "system")}
+            holder = next((name for name in (*_MESSAGES, *arguments) if name in arguments), "")
+            fields |= {"messages": arguments.pop(holder, None), "params": arguments or None}
+            return fields | {"name": name_of(function), "model": fields["model"] or model}
+
+        return _as_steps(function, "model", describe)
+
+    return decorate if function is None else decorate(function)
+
+
+def recorded(name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    """Calls `function` and records what it gives, so that a rerun gets the same: the time, a random id, a query."""
+    fields = {"name": name, "arguments": [list(args), kwargs] if args or kwargs else None}
+    call: Callable[P, R] = watched(function, lambda *_: StepWatcher(current_run(), "value", fields))
+    return call(*args, **kwargs)
+
+
+def as_task(function: Callable[..., Any], open_run: Callable[[Any, Fields], Run]) -> Any:
+    """A single argument is the run's input as it is. Several are its input by name."""
+    parameters = Parameters(function)
+
+    def watch(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Watcher:
+        given, positional = parameters.bind(args, kwargs)
+        shape = {"args": positional, "kwargs": [name for name in given if name not in positional]}
+        return TaskWatcher(open_run(next(iter(given.values())) if len(given) == 1 else given or None, {"call": shape}))
+
+    return watched(function, watch)

@@ -1,0 +1,140 @@
+"""What the commands share: the store, the filters, `--json` and confirmation."""
+
+import functools
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar, overload
+
+import click
+
+from snapshotstore.errors import InvalidInput
+from snapshotstore.records.jsonio import to_json
+from snapshotstore.records.summary import STATUSES
+from snapshotstore.records.times import parse_moment, utc_now
+from snapshotstore.store import Store
+
+F = TypeVar("F", bound=Callable[..., Any])
+Command = Callable[..., Any]
+_SWEEP_WAIT_SECONDS = 3
+
+
+def _remember(ctx: click.Context, parameter: click.Parameter, value: str | None) -> None:
+    if value is not None:
+        ctx.meta[str(parameter.name)] = value
+
+
+def place_options(function: F) -> F:
+    """`--home` and `--config` work after the command's name as well as before it."""
+    for name in ("--home", "--config"):
+        function = click.option(name, hidden=True, expose_value=False, callback=_remember)(function)
+    return function
+
+
+def open_store() -> Store:
+    meta = click.get_current_context().meta
+    return Store(meta.get("home"), config=meta.get("config"), ephemeral=False)
+
+
+@overload
+def with_store(function: Command) -> Command: ...
+@overload
+def with_store(*, sweeps: bool) -> Callable[[Command], Command]: ...
+def with_store(function: Command | None = None, *, sweeps: bool = True) -> Any:
+    """Passes the store as the first argument. What the command returns, if anything, is its exit code.
+
+    Afterwards a due sweep gets a short turn, unless `sweeps` is off.
+    """
+    if function is None:
+        return functools.partial(with_store, sweeps=sweeps)
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        with open_store() as store:
+            code = function(store, *args, **kwargs)
+            if sweeps:
+                sys.stdout.flush()
+                # A sweep can stop anywhere, so one that waits on a slow bucket is simply left behind.
+                worker = threading.Thread(target=store.auto_sweep.offer, daemon=True)
+                worker.start()
+                worker.join(_SWEEP_WAIT_SECONDS)
+        click.get_current_context().exit(code or 0)
+
+    return place_options(wrapper)
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def print_json(value: Any) -> None:
+    click.echo(to_json(value, indent=2 if sys.stdout.isatty() else 0).translate(_JSON_ESCAPES))
+
+
+# JSON allows these as they are, but a terminal would act on them.
+_JSON_ESCAPES = {
+    code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), *range(0x2028, 0x202F), *range(0x2066, 0x206A))
+}
+
+
+def _tags(ctx: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    tags: dict[str, str] = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not equals or tags.setdefault(key, value) != value:
+            raise click.BadParameter(f"{pair!r}: write KEY=VALUE, with each key once")
+    return tags
+
+
+def _moment(ctx: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
+    try:
+        if text is not None:
+            parse_moment(text, utc_now())
+    except InvalidInput as error:
+        raise click.BadParameter(str(error)) from None
+    return text
+
+
+session_option = click.option("--session", help="Runs of this session.")
+tag_option = click.option(
+    "--tag", "tags", multiple=True, metavar="KEY=VALUE", callback=_tags, help="Runs with this tag. May be repeated."
+)
+since_option = click.option("--since", metavar="TIME", callback=_moment, help="From this time: 2h or 2027-01-02 (UTC).")
+_FILTERS = {
+    "name": click.option("--name", help="Runs of this task."),
+    "status": click.option("--status", type=click.Choice(STATUSES), help="Runs that ended so."),
+    "session": session_option,
+    "tags": tag_option,
+    "label": click.option("--label", help="Runs with this label."),
+    "correlation_id": click.option("--correlation-id", help="Runs with this correlation id."),
+    "since": since_option,
+    "until": click.option("--until", metavar="TIME", callback=_moment, help="Before this time."),
+}
+
+
+def filter_options(function: F) -> F:
+    """Passes the shared filters as `conditions`, a dict of those given, for `store.filter(**conditions)`."""
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        given = {name: value for name in _FILTERS if (value := kwargs.pop(name)) not in (None, {})}
+        return function(*args, conditions=given, **kwargs)
+
+    decorated: Any = wrapper
+    for option in reversed(_FILTERS.values()):
+        decorated = option(decorated)
+    return decorated  # type: ignore[no-any-return]
+
+
+def limit_option(default: int) -> Callable[[F], F]:
+    return click.option(
+        "--limit", "-n", type=click.IntRange(min=1), default=default, show_default=True, help="At most so many."
+    )
+
+
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+dry_run_option = click.option("--dry-run", is_flag=True, help="Only show what would happen.")
+
+
+def confirm(question: str) -> None:
+    if not click.confirm(question, err=True):
+        raise click.ClickException("nothing was changed")

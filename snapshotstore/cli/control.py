@@ -1,0 +1,204 @@
+"""`snapstore hold`, `release`, `label`, `erase` and `restamp`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from snapshotstore.cli import text
+from snapshotstore.cli.common import (
+    confirm,
+    dry_run_option,
+    filter_options,
+    json_option,
+    print_json,
+    session_option,
+    tag_option,
+    with_store,
+    yes_option,
+)
+from snapshotstore.cli.listing import runs_table
+from snapshotstore.records.times import spell_moment
+from snapshotstore.store import Store
+
+if TYPE_CHECKING:
+    from snapshotstore.retention.erasure import Receipt
+
+_SHOWN = 20
+_CAUGHT = {
+    "full": "held whole",
+    "decisions": "held, but only its decision log and summary were left",
+    "summary": "held, but only its summary was left",
+    "gone": "not held: it was deleted first",
+}
+
+
+def _require_one_way(run: str | None, session: str | None, tags: dict[str, str]) -> None:
+    if (run is None) == (session is None and not tags):
+        raise click.UsageError("give either a run's id, or --session or --tag")
+
+
+def _found(results: list[Any], what: str = "run") -> None:
+    if not results:
+        raise click.ClickException(f"no {what} matches; `snapstore ls` lists the runs that are kept")
+
+
+@click.command("hold")
+@click.argument("run", required=False)
+@session_option
+@tag_option
+@click.option("--reason", help="Why. It is kept with the hold.")
+@json_option
+@with_store
+def hold_command(
+    store: Store, run: str | None, session: str | None, tags: dict[str, str], reason: str | None, as_json: bool
+) -> None:
+    """Keep a run, or those now stored for a session or tag, until they are released.
+
+    \b
+    Example:
+      snapstore hold last --reason "billing dispute"
+    """
+    _require_one_way(run, session, tags)
+    results = [store.hold(run, reason)] if run else store.hold(reason=reason, session=session, tags=tags)
+    _found(results)
+    if as_json:
+        print_json(results)
+    for result in () if as_json else results:
+        click.echo(f"{result.run_id[: text.SHORT_ID]}  {_CAUGHT[result.tier]}")
+
+
+@click.command("release")
+@click.argument("run", required=False)
+@session_option
+@tag_option
+@json_option
+@with_store(sweeps=False)
+def release_command(store: Store, run: str | None, session: str | None, tags: dict[str, str], as_json: bool) -> None:
+    """End a hold. The run's own deadlines apply again, so what is past them goes at the next sweep.
+
+    \b
+    Example:
+      snapstore release --tag customer=42
+    """
+    _require_one_way(run, session, tags)
+    released = [store.release(run)] if run else store.release(session=session, tags=tags)
+    _found(released, "held run")
+    if as_json:
+        print_json(released)
+    for each in () if as_json else released:
+        fate = "past all its deadlines" if each.tier == "gone" else text.short_fate(each, store.now())
+        click.echo(f"{each.id[: text.SHORT_ID]}  released; {fate}")
+
+
+@click.command("label")
+@click.argument("run")
+@click.argument("verdict", required=False)
+@click.option("--note", help="Your own words. They are kept as long as the summary.")
+@click.option("--remove", is_flag=True, help="Take the label off.")
+@json_option
+@with_store
+def label_command(store: Store, run: str, verdict: str | None, note: str | None, remove: bool, as_json: bool) -> None:
+    """Record a verdict that came later, such as right or wrong, without altering the snapshot.
+
+    \b
+    Example:
+      snapstore label last wrong --note "quoted the old policy"
+    """
+    if bool(verdict) == remove:
+        raise click.UsageError("give either a verdict, such as wrong, or --remove")
+    summary = store.label(run, verdict, note)
+    if as_json:
+        return print_json(summary)
+    done = f"labelled {text.one_line(summary.label)}" if verdict else "has no label"
+    return click.echo(f"{summary.id[: text.SHORT_ID]}  {done}; {text.short_fate(summary, store.now())}")
+
+
+def _print_receipt(receipt: "Receipt") -> None:
+    click.echo(f"Erased {text.plural(len(receipt.erased), 'run')} at {spell_moment(receipt.at)}.")
+    for run_id in receipt.erased:
+        click.echo(f"  erased     {run_id}")
+    for run_id in receipt.held:
+        click.secho(f"  refused    {run_id}: it is held; release it and erase again", fg="yellow")
+    for run_id, why in receipt.unreached.items():
+        click.secho(f"  not yet    {run_id}: {text.one_line(why)}", fg="yellow")
+    for key in receipt.tombstones[:1]:
+        click.echo(f"  tombstone  {key}")
+    click.echo("Matching runs that are open or waiting on other hosts are deleted there, and are never listed.")
+    click.echo("Exports, backups and the sources of imports are out of this store's reach.")
+
+
+@click.command("erase")
+@click.argument("run", required=False)
+@session_option
+@tag_option
+@dry_run_option
+@yes_option
+@json_option
+@with_store
+def erase_command(
+    store: Store, run: str | None, session: str | None, tags: dict[str, str], dry_run: bool, yes: bool, as_json: bool
+) -> int:
+    """Delete runs now, with their children, forks and events. Shows them and asks first. Held runs are refused.
+
+    \b
+    Example:
+      snapstore erase --tag customer=42
+    """
+    _require_one_way(run, session, tags)
+    run = run and store.reader.resolve(run)
+    if dry_run or not yes:
+        plan = store.erase(run, session=session, tags=tags, dry_run=True)
+        if dry_run and as_json:
+            print_json(plan)
+            return 0
+        known = {each.id: each for each in store.reader.unsealed()}
+        shown = [known.get(run_id) or store.vault.catalog.runs.get(run_id) for run_id in plan.erased[:_SHOWN]]
+        if listed := [each.at(store.now()) for each in shown if each]:
+            click.echo(runs_table(listed, store.now()), err=not dry_run)
+        refused = f", and refuse {len(plan.held):,} held" if plan.held else ""
+        click.echo(f"This would erase {text.plural(len(plan.erased), 'run')}{refused}.", err=not dry_run)
+        if dry_run:
+            return 0
+        confirm("Erase for good?")
+    receipt = store.erase(run, session=session, tags=tags)
+    print_json(receipt) if as_json else _print_receipt(receipt)
+    return int(not receipt.complete)
+
+
+@click.command("restamp")
+@filter_options
+@dry_run_option
+@yes_option
+@json_option
+@with_store(sweeps=False)
+def restamp_command(store: Store, conditions: dict[str, Any], dry_run: bool, yes: bool, as_json: bool) -> None:
+    """Give stored runs the deadlines that the present configuration would. Shows the changes and asks first.
+
+    \b
+    Example:
+      SNAPSTORE_RETENTION_FULL=14d snapstore restamp --name refund
+    """
+    wanted, now = store.filter(**conditions), store.now()
+    changes = store.restamp(wanted, dry_run=True)
+    if changes and not (as_json and (dry_run or yes)):
+        rows = [
+            [each.run_id[: text.SHORT_ID], text.one_line(each.name, 32)]
+            + [
+                f"{text.relative(getattr(each.before, tier), now)} → {text.relative(getattr(each.after, tier), now)}"
+                for tier in ("full", "summary")
+            ]
+            for each in changes[:_SHOWN]
+        ]
+        click.echo(text.table(["ID", "NAME", "DOWNGRADE", "DELETION"], rows), err=as_json)
+        at_once = sum(each.after.tier_at(now) != each.before.tier_at(now) for each in changes)
+        click.echo(f"{text.plural(len(changes), 'run')} to restamp; {at_once:,} would expire at once.", err=as_json)
+    if changes and not dry_run:
+        if not yes:
+            confirm("Restamp them?")
+        changes = store.restamp(wanted)
+    if as_json:
+        print_json(changes)
+    elif not changes:
+        click.echo("Every matching run already has the configured deadlines.")
+    elif not dry_run:
+        click.echo(f"Restamped {text.plural(len(changes), 'run')}.")

@@ -1,0 +1,75 @@
+"""`snapstore ls`."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import IO, Any
+
+import click
+
+from snapshotstore.cli import text
+from snapshotstore.cli.common import filter_options, json_option, limit_option, print_json, with_store
+from snapshotstore.records.summary import Summary
+from snapshotstore.store import Store
+
+
+def runs_table(runs: Sequence[Summary], now: datetime) -> str:
+    rows = [
+        [
+            run.id[: text.SHORT_ID],
+            ("↳ " if run.ancestors else "") + text.one_line(run.name, 32),
+            text.status(run.status) + (f" ({text.one_line(run.label, 16)})" if run.label else ""),
+            text.relative(run.started, now),
+            f"{run.steps:,}",
+            f"{run.input_tokens + run.output_tokens:,}" if run.input_tokens or run.output_tokens else "-",
+            text.short_fate(run, now),
+        ]
+        for run in runs
+    ]
+    return text.table(["ID", "NAME", "STATUS", "STARTED", "STEPS", "TOKENS", "KEPT"], rows, right=["STEPS", "TOKENS"])
+
+
+@click.command("ls")
+@filter_options
+@click.option("--input", "input_file", type=click.File("rb"), help="Runs whose input was this file's content.")
+@click.option("--output", "output_file", type=click.File("rb"), help="Runs whose output was this file's content.")
+@click.option("--held", is_flag=True, help="Held runs only.")
+@limit_option(50)
+@json_option
+@with_store
+def ls_command(
+    store: Store,
+    conditions: dict[str, Any],
+    input_file: IO[bytes] | None,
+    output_file: IO[bytes] | None,
+    held: bool,
+    limit: int,
+    as_json: bool,
+) -> int:
+    """List runs, newest first, with when each is downgraded or deleted.
+
+    \b
+    Example:
+      snapstore ls --name refund --status failure --since 2h
+    """
+    searches = [conditions | {"held": held or None}]
+    for field, file in (("input_hash", input_file), ("output_hash", output_file)):
+        if file:
+            from snapshotstore.retention.verify import hashes_of
+
+            hashes = hashes_of(store.vault, file.read())
+            searches = [search | {field: digest} for search in searches for digest in hashes]
+    runs = [run for search in searches for run in store.runs(limit=limit + 1, **search)]
+    runs.sort(key=lambda run: run.position, reverse=True)
+    if as_json:
+        print_json(runs[:limit])
+    elif runs:
+        click.echo(runs_table(runs[:limit], store.now()))
+        if len(runs) > limit:
+            click.echo(text.dim(f"These are the newest {limit}; --limit shows more."), err=True)
+    elif conditions or held or input_file or output_file:
+        click.echo("No run matches.", err=True)
+    elif next(store.vault.objects.listing(), None) and not store.vault.catalog.runs.totals():
+        click.echo("The archive has runs that this catalog does not list yet; run `snapstore reindex`.", err=True)
+    else:
+        click.echo("No runs yet. Try `snapstore demo` or `snapstore import FILE`.", err=True)
+    return int(not runs and bool(input_file or output_file))

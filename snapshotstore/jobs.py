@@ -1,0 +1,22 @@
+"""The recurring jobs, and the scheduler that runs them in `snapstore schedule serve` or in an application."""
+
+from snapshotstore.retention.jobs import run_job
+from snapshotstore.retention.schedule import Job, Scheduler
+from snapshotstore.retention.sweep import SweepReport
+from snapshotstore.store import Store
+
+
+def all_jobs(store: Store) -> list[Job]:
+    def sweep() -> SweepReport:
+        """Catching up comes first, so that the runs of hosts that are gone expire too."""
+        run_job(store.vault, "reindex", store.reindex, store.notify)
+        return store.sweep()
+
+    every = store.config.retention.interval.span
+    return [Job("sweep", every, "catch up with the archive, then carry out deadlines", sweep)]
+
+
+def start_scheduler(store: Store) -> Scheduler:
+    """Runs the jobs on background threads until `stop`, or the end of a `with` block."""
+    store.vault.archive.require_writable()
+    return Scheduler(all_jobs(store), store.notify).start()

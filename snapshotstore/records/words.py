@@ -1,0 +1,29 @@
+"""The caller's own words (names, tags, keys, notes), which outlive the snapshot and so are masked and capped."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from snapshotstore.records.hashing import facet
+from snapshotstore.records.masking import MASK, Masker
+
+MAX_WORDS = 256
+MAX_TAGS = 64
+
+
+def capped(value: Any, length: int = MAX_WORDS) -> str:
+    """A cut text ends in a hash of the whole, so that two long names stay apart."""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    return text if len(text) <= length else f"{text[: length - 9]}…{facet('text', text)[:8]}"
+
+
+def words(value: Any, masker: Masker, length: int = MAX_WORDS) -> str:
+    text = str.__str__(value) if isinstance(value, str) else str(value)
+    return capped(text if text in masker.clean_texts else masker.text(text), length)
+
+
+def tag_words(tags: Mapping[Any, Any], masker: Masker) -> dict[str, str]:
+    return {
+        words(key, masker): MASK if masker.is_secret_field(str(key)) else words(value, masker)
+        for key, value in tags.items()
+    }

@@ -1,0 +1,1 @@
+"""Deadlines, holds and erasure, and keeping the catalog true to the archive."""

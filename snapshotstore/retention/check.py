@@ -1,0 +1,125 @@
+"""Finds what is missing, damaged, unindexed or overdue, and repairs what can safely be repaired."""
+
+from datetime import datetime, timedelta
+
+from msgspec import Struct, field
+
+from snapshotstore.errors import DamagedSnapshot
+from snapshotstore.records.summary import Marks
+from snapshotstore.retention.jobs import Notify
+from snapshotstore.retention.reindex import Pair, catch_up, has_ended, is_current, pairs, read_entry
+from snapshotstore.retention.sweep import sweep
+from snapshotstore.storage.reading import Reader
+from snapshotstore.storage.sealing import Sealing
+from snapshotstore.storage.tombstones import Tombstones
+from snapshotstore.storage.vault import Vault
+
+_UPLOAD_GRACE = timedelta(minutes=1)
+_REPAIR = "`snapstore check --repair` mends it"
+_LOST = "restore it from a backup, or drop it with `snapstore erase`"
+
+
+class Problem(Struct):
+    kind: str
+    """One of missing, damaged, unindexed, outdated, overdue, waiting and foreign."""
+    run_id: str
+    message: str
+
+
+class CheckReport(Struct):
+    full: bool
+    runs: int = 0
+    problems: list[Problem] = field(default_factory=list)
+    repaired: list[Problem] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+
+def check(vault: Vault, notify: Notify, *, full: bool = False, repair: bool = False) -> CheckReport:
+    """`full` reads every byte. Repair uploads, indexes and sweeps; it deletes nothing before its deadline."""
+    report = _examine(vault, full)
+    if not repair or report.ok:
+        return report
+    vault.archive.require_writable()
+    Sealing(vault).seal(vault.journals.ids(), adopt=True)
+    catch_up(vault)
+    sweep(vault, notify)
+    after = _examine(vault, full)
+    remaining = {problem.run_id for problem in after.problems}
+    after.repaired = [problem for problem in report.problems if problem.run_id not in remaining]
+    return after
+
+
+def _examine(vault: Vault, full: bool) -> CheckReport:
+    now, tombstones = vault.now(), Tombstones(vault.archive)
+    report = CheckReport(full, problems=_journal_problems(vault, now))
+    for stored, problem in vault.archive.map(
+        lambda pair: (pair.tier is not None, _problem(vault, pair, tombstones, now, full)), pairs(vault)
+    ):
+        report.runs += stored
+        report.problems += [problem] if problem else []
+    return report
+
+
+def _journal_problems(vault: Vault, now: datetime) -> list[Problem]:
+    problems = []
+    for run_id in vault.journals.ids():
+        try:
+            run = Reader(vault).journalled(run_id)
+        except DamagedSnapshot as error:
+            problems.append(Problem("damaged", run_id, str(error)))
+            continue
+        if run is None or run.summary.status == "running":
+            continue
+        if run.body.header["archive"] != vault.address:
+            advice = "recorded for another archive; use that configuration, or move it here with --repair"
+            problems.append(Problem("foreign", run_id, advice))
+        elif run.summary.kept_from < now - _UPLOAD_GRACE:
+            problems.append(Problem("waiting", run_id, f"its journal has not been uploaded; {_REPAIR}"))
+    return problems
+
+
+def _problem(vault: Vault, pair: Pair, tombstones: Tombstones, now: datetime, full: bool) -> Problem | None:
+    run_id, known = pair.run_id, pair.known
+    settled = known and is_current(pair) and pair.tier and known.size == pair.parts[pair.tier]
+    found = known if known and settled and not full else read_entry(vault, pair)
+    if isinstance(found, str):
+        return Problem("damaged", run_id, f"{found.partition('; `')[0]}; {_LOST}")
+    if isinstance(found, Marks):
+        if known is None or not vault.catalog.runs.get(run_id):
+            return None
+        if has_ended(known.summary.with_marks(found), tombstones, now):
+            return Problem("outdated", run_id, f"it is deleted, but still in the catalog; {_REPAIR}")
+        return Problem("missing", run_id, f"it is in the catalog but not in the archive; {_LOST}")
+    run = found.summary
+    if run.tier_at(now) != run.tier or has_ended(run, tombstones, now):
+        return Problem("overdue", run_id, f"more of it is stored than is due to be kept; {_REPAIR}")
+    if run.tier == pair.tier and found.size != pair.parts[run.tier]:
+        return Problem("damaged", run_id, f"its object is not the size that its header gives; {_LOST}")
+    if full and (damage := content_damage(vault, run_id)):
+        return Problem("damaged", run_id, f"{damage}; {_LOST}")
+    if known and known.summary.tier == "full" != run.tier and known.summary.tier_at(now) == "full":
+        return Problem("missing", run_id, f"only its summary is in the archive, before its deadline; {_LOST}")
+    # Asked again, since a sealer or a sweep may have been at work since the catalog's page was read.
+    if found != known and (listed := vault.catalog.runs.get(run_id)) != run and not vault.journals.exists(run_id):
+        kind, state = ("outdated", "out of date in") if listed else ("unindexed", "not in")
+        return Problem(kind, run_id, f"it is {state} the catalog; {_REPAIR}")
+    return None
+
+
+def content_damage(vault: Vault, run_id: str) -> str | None:
+    """Reads every frame, and compares the body with its hash."""
+    try:
+        if (stored := vault.objects.open(run_id) or vault.objects.peek(run_id)) is None:
+            return None
+        summary = stored.summary()
+        stored.decisions()
+        if stored.deadlines != summary.deadlines:
+            return "its header's deadlines are not its summary's"
+        if stored.tier == "full" and stored.body_hash() != summary.body_hash:
+            return "its body does not match its hash"
+    except DamagedSnapshot as error:
+        return str(error).partition("; `")[0]
+    return None

@@ -1,0 +1,146 @@
+"""Takes a batch of due runs down to what is still to be kept.
+
+The order makes holds safe without a lock: write the lower object, read the hold, then delete. A hold is written
+first and then looks for the lower object, so at least one of the two sees the other.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from msgspec import Struct, field, structs
+
+from snapshotstore.errors import DamagedSnapshot, NewerFormat, SnapshotStoreError
+from snapshotstore.records.summary import TIERS, Marks, Summary, Tier
+from snapshotstore.retention.removal import by_run, remove_runs
+from snapshotstore.storage.catalog.index import Entry
+from snapshotstore.storage.codec import summary_object
+from snapshotstore.storage.objects import Part, key_of
+from snapshotstore.storage.tombstones import Tombstones
+from snapshotstore.storage.vault import Vault
+
+ACTIONS: dict[Tier, str] = {"decisions": "downgraded", "summary": "downgraded", "gone": "deleted"}
+
+
+class Change(Struct):
+    run_id: str
+    before: Tier
+    after: Tier
+
+
+class BatchResult(Struct):
+    changes: list[Change] = field(default_factory=list)
+    failures: dict[str, str] = field(default_factory=dict)
+
+
+class _Plan(Struct):
+    known: Summary
+    """As the catalog has it."""
+    run: Summary
+    """As the archive has it."""
+    marks: Marks
+    size: int
+    target: Tier
+    lower: bytes | None = None
+
+
+def _plan(vault: Vault, known: Summary, now: datetime) -> _Plan | str:
+    objects = vault.objects
+    try:
+        marks = objects.marks(known.id)
+        try:
+            stored = objects.peek(known.id)
+            if stored is None:
+                return _Plan(known, known, marks, 0, "gone")
+            run = stored.summary().with_marks(marks)
+            plan = _Plan(known, run, marks, stored.size, run.tier_at(now))
+            if plan.target not in (run.tier, "gone"):
+                plan.lower = stored.downgraded(plan.target)
+        except NewerFormat:
+            raise
+        except DamagedSnapshot:
+            # Damage does not lift a deadline. The catalog's copy of the summary takes the object's place.
+            run = known.with_marks(marks)
+            plan = _Plan(known, run, marks, 0, run.tier_at(now))
+            if plan.target not in (run.tier, "gone"):
+                plan.target, plan.lower = "summary", summary_object(run)
+        if plan.target == "gone":
+            plan.lower = b""
+    except SnapshotStoreError as error:
+        return str(error)
+    return plan
+
+
+def _still_due(vault: Vault, plan: _Plan, now: datetime) -> bool | str:
+    try:
+        marks = vault.objects.marks(plan.run.id, ("hold", "restamp"))
+    except SnapshotStoreError as error:
+        return str(error)
+    latest = plan.run.with_marks(structs.replace(marks, label=plan.marks.label))
+    if latest.tier_at(now) == plan.run.tier_at(now):
+        return True
+    plan.run = latest
+    return False
+
+
+def _doomed(plan: _Plan, now: datetime) -> list[Part]:
+    parts: list[Part] = list(TIERS[: TIERS.index(plan.target)])
+    if plan.target == "gone":
+        restamp = plan.marks.restamp
+        parts += ["label"] if plan.marks.label else []
+        parts += ["restamp"] if restamp and restamp.needed_until <= now else []
+    return parts
+
+
+def downgrade(vault: Vault, due: Sequence[Summary], now: datetime) -> BatchResult:
+    archive, result = vault.archive, BatchResult()
+    plans: list[_Plan] = []
+    unchanged: list[_Plan] = []
+    for known, plan in zip(due, archive.map(lambda known: _plan(vault, known, now), due), strict=True):
+        if isinstance(plan, str):
+            result.failures[known.id] = plan
+        else:
+            (unchanged if plan.target == plan.run.tier else plans).append(plan)
+    lower = {key_of(plan.run.id, plan.target): plan.lower for plan in plans if plan.lower is not None}
+    result.failures |= by_run(archive.write(lower))
+    plans = [plan for plan in plans if plan.run.id not in result.failures]
+    confirmed: list[_Plan] = []
+    for plan, answer in zip(plans, archive.map(lambda plan: _still_due(vault, plan, now), plans), strict=True):
+        if isinstance(answer, str):
+            result.failures[plan.run.id] = answer
+        else:
+            (confirmed if answer else unchanged).append(plan)
+    doomed = [key_of(plan.run.id, part) for plan in confirmed for part in _doomed(plan, now)]
+    # A reader sees no object behind a delete marker, but its old versions may remain.
+    doomed += [key_of(plan.run.id, part) for plan in unchanged for part in _doomed_above(plan)]
+    result.failures |= by_run(archive.delete(doomed))
+    done = [plan for plan in confirmed if plan.run.id not in result.failures]
+    result.failures |= by_run(archive.delete([key_of(plan.run.id, "gone") for plan in done if plan.target == "gone"]))
+    done = [plan for plan in done if plan.run.id not in result.failures]
+    _record(vault, done, [plan for plan in unchanged if plan.run.id not in result.failures], now)
+    result.changes = [Change(plan.run.id, plan.run.tier, plan.target) for plan in done]
+    if written := [plan.run for plan in plans if plan.lower]:
+        # An erasure that ran meanwhile has missed the objects written here.
+        tombstones = Tombstones(archive)
+        erased = [run.id for run in written if tombstones.covering(run) and not run.held]
+        result.failures |= remove_runs(vault, erased, "erased")
+    return result
+
+
+def _doomed_above(plan: _Plan) -> Sequence[Part]:
+    return TIERS[TIERS.index(plan.known.tier) : TIERS.index(plan.run.tier)]
+
+
+def _record(vault: Vault, done: list[_Plan], unchanged: list[_Plan], now: datetime) -> None:
+    catalog = vault.catalog
+    kept = [plan for plan in done if plan.target != "gone"]
+    lowered = [Entry(structs.replace(plan.run, tier=plan.target), len(plan.lower or b"")) for plan in kept]
+    with catalog.database.writing() as connection:
+        catalog.runs.set_tiers(connection, lowered)
+        catalog.runs.remove(connection, [plan.run.id for plan in done if plan.target == "gone"])
+        catalog.history.log(connection, now, [(_action(plan), plan.run.id) for plan in done])
+    remarked = [entry for entry, plan in zip(lowered, kept, strict=True) if plan.run != plan.known]
+    catalog.runs.add(remarked + [Entry(plan.run, plan.size) for plan in unchanged], replace=True)
+
+
+def _action(plan: _Plan) -> str:
+    return "decisions deleted" if (plan.run.tier, plan.target) == ("decisions", "summary") else ACTIONS[plan.target]

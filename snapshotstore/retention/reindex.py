@@ -1,0 +1,153 @@
+"""Makes the catalog agree with the archive, which is the truth."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import NamedTuple
+
+from msgspec import Struct, field
+
+from snapshotstore.errors import DamagedSnapshot
+from snapshotstore.records.summary import Marks, Summary
+from snapshotstore.retention.removal import batches, forget_runs, remove_runs
+from snapshotstore.storage.archive import require_done
+from snapshotstore.storage.catalog.index import Entry
+from snapshotstore.storage.objects import MARK_KINDS, STORED_TIERS, ObjectVanished, Part, key_of
+from snapshotstore.storage.tombstones import Tombstones
+from snapshotstore.storage.vault import Vault
+
+
+class ReindexReport(Struct):
+    seen: int = 0
+    added: int = 0
+    updated: int = 0
+    dropped: int = 0
+    """Runs that were erased, or that another catalog's sweep had deleted."""
+    missing: list[str] = field(default_factory=list)
+    """In the catalog and due to be kept, but not in the archive."""
+    damaged: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def ok(self) -> bool:
+        return not self.missing and not self.damaged
+
+    def describe(self) -> str:
+        counts = {"added": self.added, "updated": self.updated, "dropped": self.dropped}
+        counts |= {"missing": len(self.missing), "damaged": len(self.damaged)}
+        return ", ".join(
+            [f"{self.seen} in the archive", *(f"{count} {what}" for what, count in counts.items() if count)]
+        )
+
+
+class Pair(NamedTuple):
+    """One run as the archive and the catalog each have it."""
+
+    run_id: str
+    parts: dict[Part, int]
+    known: Entry | None
+
+    @property
+    def tier(self) -> Part | None:
+        return next((tier for tier in STORED_TIERS if tier in self.parts), None)
+
+
+def pairs(vault: Vault) -> Iterator[Pair]:
+    """Both sides come in the order of their ids, so memory stays flat however many runs there are."""
+    held = vault.objects.held_ids()
+    rows = vault.catalog.runs.entries("")
+    row = next(rows, None)
+    for run_id, parts in vault.objects.listing():
+        while row and row.summary.id < run_id:
+            yield Pair(row.summary.id, {}, row)
+            row = next(rows, None)
+        known = row if row and row.summary.id == run_id else None
+        yield Pair(run_id, parts | {"hold": 0} if run_id in held else parts, known)
+        if known:
+            row = next(rows, None)
+    while row:
+        yield Pair(row.summary.id, {}, row)
+        row = next(rows, None)
+
+
+def is_current(pair: Pair) -> bool:
+    """Whether the listing alone shows that the row is right."""
+    if pair.known is None or pair.parts.keys() & set(MARK_KINDS):
+        return False
+    run = pair.known.summary
+    return run.tier == pair.tier and not run.held and run.label is None
+
+
+def read_entry(vault: Vault, pair: Pair) -> Entry | Marks | str:
+    """The archive's entry; or its marks, if it has no object; or what is wrong with it."""
+    objects = vault.objects
+    try:
+        # The listing may be out of date, so the absence of an object is confirmed.
+        stored = objects.peek(pair.run_id, STORED_TIERS[STORED_TIERS.index(pair.tier or "full") :])
+        kinds = MARK_KINDS if pair.known else [kind for kind in MARK_KINDS if kind in pair.parts]
+        marks = objects.marks(pair.run_id, kinds)
+        with objects.naming(pair.run_id):
+            if stored and (summary := stored.summary()).id != pair.run_id:
+                raise DamagedSnapshot(f"its object holds run {summary.id[:12]}")
+        return Entry(summary.with_marks(marks), stored.size) if stored else marks
+    except ObjectVanished:
+        return read_entry(vault, pair._replace(parts={}))
+    except DamagedSnapshot as error:
+        return str(error)
+
+
+def has_ended(run: Summary, tombstones: Tombstones, now: datetime) -> bool:
+    return run.tier_at(now) == "gone" or (not run.held and tombstones.covering(run) is not None)
+
+
+def catch_up(vault: Vault, tombstones: Tombstones | None = None, *, only_new: bool = False) -> ReindexReport:
+    """An expired run that is still stored is indexed, so that the sweep deletes it. No listing shows it."""
+    report, now = ReindexReport(), vault.now()
+    tombstones = tombstones or Tombstones(vault.archive)
+
+    def unsettled() -> Iterator[Pair]:
+        for pair in pairs(vault):
+            report.seen += pair.tier is not None
+            if pair.known is None or not (
+                only_new or (is_current(pair) and not tombstones.covering(pair.known.summary))
+            ):
+                yield pair
+
+    for batch in batches(unsettled()):
+        added: list[Entry] = []
+        updated: list[Entry] = []
+        erased, dropped = [], []
+        for pair, found in zip(batch, vault.archive.map(lambda pair: read_entry(vault, pair), batch), strict=True):
+            if isinstance(found, str):
+                report.damaged[pair.run_id] = found
+            elif isinstance(found, Marks):
+                if pair.known is None:
+                    _remove_stray_marks(vault, pair, found, now)
+                elif has_ended(pair.known.summary.with_marks(found), tombstones, now):
+                    dropped.append(pair.run_id)
+                elif vault.catalog.runs.get(pair.run_id):
+                    report.missing.append(pair.run_id)
+            elif not found.summary.held and tombstones.covering(found.summary):
+                erased.append(pair.run_id)
+            elif found != pair.known:
+                (updated if pair.known else added).append(found)
+        vault.catalog.runs.add(added)
+        vault.catalog.runs.add(updated, replace=True)
+        if vault.archive.read_only:
+            dropped += erased
+        else:
+            report.damaged |= remove_runs(vault, erased, "erased")
+            report.dropped += len(erased)
+        forget_runs(vault, dropped)
+        report.added, report.updated = report.added + len(added), report.updated + len(updated)
+        report.dropped += len(dropped)
+    return report
+
+
+def _remove_stray_marks(vault: Vault, pair: Pair, marks: Marks, now: datetime) -> None:
+    """A label may belong to a run that is still open on another host, so only an old one is a stray."""
+    stray: list[Part] = ["gone"] if "gone" in pair.parts else []
+    if marks.restamp and marks.restamp.needed_until <= now:
+        stray.append("restamp")
+    if marks.label and vault.config.retention.lifetimes().deadlines(marks.label.at).summary <= now:
+        stray.append("label")
+    if not vault.archive.read_only:
+        require_done(vault.archive.delete([key_of(pair.run_id, part) for part in stray]))

@@ -1,0 +1,42 @@
+"""Deleting whole runs, for the sweep, erasure and reindexing alike."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import TypeVar
+
+from snapshotstore.records.summary import TIERS
+from snapshotstore.storage.archive import Failures
+from snapshotstore.storage.objects import Part, key_of, run_of
+from snapshotstore.storage.vault import Vault
+
+T = TypeVar("T")
+BATCH = 200
+_EVERYTHING: tuple[Part, ...] = (*TIERS, "label", "restamp")
+
+
+def batches(items: Iterable[T], size: int = BATCH) -> Iterator[list[T]]:
+    remaining = iter(items)
+    while batch := list(islice(remaining, size)):
+        yield batch
+
+
+def by_run(failures: Failures) -> dict[str, str]:
+    return {run_of(key): cause for key, cause in failures.items()}
+
+
+def remove_runs(vault: Vault, run_ids: Sequence[str], action: str) -> dict[str, str]:
+    """Bytes first, then rows: a run that could not be deleted stays in the catalog, and so is tried again."""
+    failed: dict[str, str] = {}
+    for batch in batches(run_ids):
+        failed |= by_run(vault.archive.delete([key_of(run_id, part) for run_id in batch for part in _EVERYTHING]))
+        forget_runs(vault, [run_id for run_id in batch if run_id not in failed], action)
+    return failed
+
+
+def forget_runs(vault: Vault, run_ids: Sequence[str], action: str | None = None) -> None:
+    catalog = vault.catalog
+    for batch in batches(run_ids):
+        with catalog.database.writing() as connection:
+            catalog.runs.remove(connection, batch)
+            if action:
+                catalog.history.log(connection, vault.now(), [(action, run_id) for run_id in batch])

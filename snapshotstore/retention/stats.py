@@ -1,0 +1,50 @@
+"""How much is stored, and what needs attention."""
+
+from datetime import datetime, timedelta
+
+from msgspec import Struct
+
+from snapshotstore.records.filters import RunFilter
+from snapshotstore.storage.catalog.index import TierTotal
+from snapshotstore.storage.objects import STORED_TIERS
+from snapshotstore.storage.reading import Reader
+from snapshotstore.storage.vault import Vault
+
+LONG_OPEN = timedelta(hours=24)
+
+
+class Stats(Struct):
+    archive: str
+    catalog: str
+    tiers: list[TierTotal]
+    held: int
+    next_due: datetime | None
+    due_within_a_day: int
+    overdue: int
+    overdue_since: datetime | None
+    running: int
+    long_open: list[str]
+    """Running on this machine for more than a day. An open run does not expire."""
+    waiting: list[str]
+    """Ended on this machine, and not yet in the archive."""
+
+
+def stats(vault: Vault) -> Stats:
+    runs, now = vault.catalog.runs, vault.now()
+    totals = {total.tier: total for total in runs.totals()}
+    unsealed = [run for run in Reader(vault).unsealed() if not run.diagnostics or run.status != "running"]
+    running = [run for run in unsealed if run.status == "running"]
+    overdue = runs.count_due(now)
+    return Stats(
+        archive=vault.archive.location,
+        catalog=vault.catalog.database.location,
+        tiers=[totals.get(tier, TierTotal(tier, 0, 0)) for tier in STORED_TIERS],
+        held=sum(1 for _ in runs.find(RunFilter(held=True), None)),
+        next_due=runs.next_due(now),
+        due_within_a_day=runs.count_due(now + timedelta(days=1)) - overdue,
+        overdue=overdue,
+        overdue_since=runs.next_due() if overdue else None,
+        running=len(running),
+        long_open=[run.id for run in running if run.started < now - LONG_OPEN],
+        waiting=[run.id for run in unsealed if run.status != "running"],
+    )

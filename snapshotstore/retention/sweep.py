@@ -1,0 +1,135 @@
+"""The sweep: seals what was left, finishes erasures, and carries out every deadline that has passed."""
+
+import contextlib
+import random
+import time
+from collections.abc import Generator
+from datetime import datetime
+
+from msgspec import Struct, field
+
+from snapshotstore.records.filters import RunFilter
+from snapshotstore.records.summary import Summary
+from snapshotstore.retention.downgrade import Change, downgrade
+from snapshotstore.retention.erasure import carry_out_tombstones
+from snapshotstore.retention.jobs import Notify, run_job
+from snapshotstore.retention.marks import refresh_entry
+from snapshotstore.retention.removal import BATCH
+from snapshotstore.storage.reading import Reader
+from snapshotstore.storage.sealing import Sealing
+from snapshotstore.storage.vault import Vault
+
+_LISTED = 1000
+_SHORT_BATCH = 50
+
+
+class SweepReport(Struct):
+    dry_run: bool = False
+    skipped: bool = False
+    """Another sweep was running."""
+    sealed: int = 0
+    downgraded: int = 0
+    decisions_deleted: int = 0
+    deleted: int = 0
+    erased: int = 0
+    changes: list[Change] = field(default_factory=list)
+    """The first thousand."""
+    failures: dict[str, str] = field(default_factory=dict)
+    """The cause, by run. The next sweep tries them again."""
+
+    @property
+    def ok(self) -> bool:
+        return not self.failures
+
+    def count(self, changes: list[Change]) -> None:
+        for change in changes:
+            self.deleted += change.after == "gone"
+            self.downgraded += change.after != "gone" and change.before == "full"
+            self.decisions_deleted += change.after != "gone" and change.before != "full"
+        self.changes += changes[: _LISTED - len(self.changes)]
+
+    def describe(self) -> str:
+        if self.skipped:
+            return "skipped, because another sweep is running"
+        counts = {
+            "sealed": self.sealed,
+            "downgraded": self.downgraded,
+            "lost their decision log": self.decisions_deleted,
+            "deleted": self.deleted,
+            "erased": self.erased,
+            "failed": len(self.failures),
+        }
+        text = ", ".join(f"{count} {what}" for what, count in counts.items() if count) or "nothing was due"
+        return f"{text}: {next(iter(self.failures.values()))}" if self.failures else text
+
+
+def sweep(vault: Vault, notify: Notify, *, seconds: float | None = None) -> SweepReport:
+    """With `seconds`, stops after the batch that passes that time."""
+    vault.archive.require_writable()
+    report = run_job(vault, "sweep", lambda: _sweep(vault, seconds), notify, per_host=True)
+    return report or SweepReport(skipped=True)
+
+
+def preview(vault: Vault) -> SweepReport:
+    now, report = vault.now(), SweepReport(dry_run=True)
+    held = vault.objects.held_ids()
+    unsealed = [run for run in Reader(vault).unsealed() if run.status != "running"]
+    report.sealed = len(unsealed)
+    for batch in (unsealed, *vault.catalog.runs.due(now, BATCH)):
+        runs = [run.with_marks(vault.objects.marks(run.id)) if run.id in held else run for run in batch]
+        report.count([Change(run.id, run.tier, run.tier_at(now)) for run in runs if run.tier_at(now) != run.tier])
+    return report
+
+
+def _sweep(vault: Vault, seconds: float | None) -> SweepReport:
+    began, now, report = time.monotonic(), vault.now(), SweepReport()
+    _seal_leftovers(vault, report, now)
+    vault.archive.tidy()
+    report.erased, failures = carry_out_tombstones(vault)
+    report.failures |= failures
+    _notice_releases(vault)
+    with contextlib.closing(_due_batches(vault, now, BATCH if seconds is None else _SHORT_BATCH)) as batches:
+        for batch in batches:
+            result = downgrade(vault, batch, now)
+            report.count(result.changes)
+            report.failures |= result.failures
+            if seconds is not None and time.monotonic() - began > seconds:
+                break
+    vault.catalog.history.forget_log(now - vault.config.retention.log.span)
+    return report
+
+
+def _seal_leftovers(vault: Vault, report: SweepReport, now: datetime) -> None:
+    vault.journals.tidy()
+    outcome = Sealing(vault).seal(vault.journals.ids())
+    report.sealed = len(outcome.done)
+    report.failures |= {run_id: str(error) for run_id, error in outcome.failed.items()}
+    for run in filter(None, map(Reader(vault).journalled, outcome.foreign)):
+        if now >= run.summary.deadlines.full:
+            report.failures[run.summary.id] = (
+                "its journal is overdue and was recorded for another archive; sweep with that configuration, "
+                "or move it to this archive with `snapstore check --repair`"
+            )
+
+
+def _notice_releases(vault: Vault) -> None:
+    """A hold that another catalog released leaves this one's row without a deadline."""
+    if believed := list(vault.catalog.runs.find(RunFilter(held=True, diagnostics=True), None)):
+        held = vault.objects.held_ids()
+        for run in believed:
+            if run.id not in held:
+                refresh_entry(vault, run.id)
+
+
+def _due_batches(vault: Vault, now: datetime, size: int) -> Generator[list[Summary], None, None]:
+    """On PostgreSQL the work is split by the first digit of the id, and each part goes to the sweeper that locks it."""
+    catalog = vault.catalog
+    if (first := catalog.runs.next_due()) is None or first > now:
+        return
+    if catalog.database.file:
+        yield from catalog.runs.due(now, size)
+        return
+    for digit in random.sample("0123456789abcdef", 16):
+        with catalog.database.lock(f"sweep-part-{digit}") as got:
+            if got:
+                yield from catalog.runs.due(now, size, digit)

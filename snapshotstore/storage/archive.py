@@ -1,0 +1,64 @@
+"""The little that a folder and a bucket must both do. Policy lives above it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import IO, TypeVar
+
+from snapshotstore.errors import ArchiveUnavailable, ReadOnlyStore
+
+T = TypeVar("T")
+R = TypeVar("R")
+Content = bytes | IO[bytes]
+Failures = dict[str, str]
+"""The cause, for each key that could not be written or deleted."""
+
+
+class Archive(ABC):
+    """Reads raise `ArchiveUnavailable`. Batches report each key's failure, and go on with the rest."""
+
+    location: str
+    read_only = False
+
+    @abstractmethod
+    def read(self, key: str, start: int = 0, length: int | None = None) -> bytes | None:
+        """None if there is no such object."""
+
+    @abstractmethod
+    def open(self, key: str) -> IO[bytes] | None:
+        """A seekable file that stays readable if the object is deleted."""
+
+    @abstractmethod
+    def list(self, prefix: str) -> Iterator[tuple[str, int]]:
+        """Keys and sizes, in the order of the keys."""
+
+    @abstractmethod
+    def _write(self, objects: Mapping[str, Content], *, replace: bool) -> Failures: ...
+
+    @abstractmethod
+    def _delete(self, keys: Sequence[str]) -> Failures: ...
+
+    def write(self, objects: Mapping[str, Content], *, replace: bool = True) -> Failures:
+        """Each object appears whole or not at all, and is durable on return."""
+        self.require_writable()
+        return self._write(objects, replace=replace) if objects else {}
+
+    def delete(self, keys: Sequence[str]) -> Failures:
+        """Removes every version. A key that does not exist counts as deleted."""
+        self.require_writable()
+        return self._delete(keys) if keys else {}
+
+    def tidy(self) -> None:  # noqa: B027 - only a folder has anything to tidy
+        """Removes what crashed writes left behind."""
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """Applies a function that uses the archive, in order, and in parallel where that helps."""
+        return map(function, items)
+
+    def require_writable(self) -> None:
+        if self.read_only:
+            raise ReadOnlyStore("this store has read_only = true; use a configuration without it to make changes")
+
+
+def require_done(failures: Failures) -> None:
+    for cause in failures.values():
+        raise ArchiveUnavailable(cause)

@@ -1,0 +1,13 @@
+"""The catalog: an index of the archive in SQLite or PostgreSQL. Importing this imports SQLAlchemy."""
+
+from snapshotstore.storage.catalog.database import Database
+from snapshotstore.storage.catalog.history import History
+from snapshotstore.storage.catalog.index import RunIndex
+
+
+class Catalog:
+    def __init__(self, database: Database) -> None:
+        self.database, self.runs, self.history = database, RunIndex(database), History(database)
+
+
+__all__ = ["Catalog", "Database"]

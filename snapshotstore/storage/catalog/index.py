@@ -1,0 +1,194 @@
+"""The catalog's index of runs."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from snapshotstore.records.filters import RunFilter, facets_of
+from snapshotstore.records.jsonio import dumps, loads
+from snapshotstore.records.summary import Summary
+from snapshotstore.records.times import from_micros, to_micros
+from snapshotstore.storage.catalog.database import Database
+from snapshotstore.storage.catalog.tables import FacetRow, RunRow, table_of
+
+RUNS, FACETS = table_of(RunRow), table_of(FacetRow)
+Position = tuple[datetime, datetime, str]
+_PAGE = 500
+_SUMMARY = (RUNS.c.summary, RUNS.c.tier)
+
+
+class Entry(NamedTuple):
+    summary: Summary
+    size: int
+
+
+class TierTotal(NamedTuple):
+    tier: str
+    runs: int
+    bytes: int
+
+
+def _micros(moment: datetime | None) -> int | None:
+    return None if moment is None else to_micros(moment)
+
+
+def _row(entry: Entry) -> dict[str, Any]:
+    run = entry.summary
+    return {
+        "id": run.id,
+        "started": to_micros(run.started),
+        "created": to_micros(run.created or run.started),
+        "status": run.status,
+        "diagnostics": run.diagnostics,
+        "tier": run.tier,
+        "due": _micros(run.next_deadline()),
+        "ends": None if run.held else to_micros(run.deadlines.summary),
+        "size": entry.size,
+        "summary": dumps(run).decode(errors="replace"),
+    }
+
+
+def _summary(row: Any) -> Summary:
+    summary = loads(row.summary.encode(), Summary)
+    summary.tier = row.tier
+    return summary
+
+
+def _starting_with(prefix: str) -> sa.ColumnElement[bool]:
+    return sa.and_(RUNS.c.id >= prefix, RUNS.c.id < prefix + "g")
+
+
+def _kept_at(now: datetime) -> sa.ColumnElement[bool]:
+    return sa.or_(RUNS.c.ends.is_(None), RUNS.c.ends > to_micros(now))
+
+
+class RunIndex:
+    """Every read fetches one page and gives its connection back."""
+
+    def __init__(self, database: Database) -> None:
+        self._db = database
+        insert = database.insert(RUNS)
+        # If the run is known, its row has the later marks. An earlier `due` makes the sweep look at the archive again.
+        sooner = sa.case((insert.excluded.due < RUNS.c.due, insert.excluded.due), else_=RUNS.c.due)
+        self._add = insert.on_conflict_do_update(index_elements=["id"], set_={"due": sooner})
+        columns = {name: column for name, column in insert.excluded.items() if name != "id"}
+        self._replace = insert.on_conflict_do_update(index_elements=["id"], set_=columns)
+        self._add_facets = database.insert(FACETS).on_conflict_do_nothing()
+
+    def add(self, entries: Sequence[Entry], *, replace: bool = False) -> None:
+        if not entries:
+            return
+        entries = sorted(entries, key=lambda entry: entry.summary.id)  # one order, so that writers cannot deadlock
+        rows = list(map(_row, entries))
+        facets = [
+            {"run_id": row["id"], "facet": int(facet, 16), "started": row["started"]}
+            for row, entry in zip(rows, entries, strict=True)
+            for facet in facets_of(entry.summary)
+        ]
+        with self._db.writing() as connection:
+            connection.execute(self._replace if replace else self._add, rows)
+            if replace:
+                connection.execute(sa.delete(FACETS).where(FACETS.c.run_id.in_([row["id"] for row in rows])))
+            connection.execute(self._add_facets, facets)
+
+    def set_tiers(self, connection: sa.Connection, entries: Sequence[Entry]) -> None:
+        """Leaves the rest of each row alone, since a label may have come meanwhile."""
+        changes = [
+            {"run": run.id, "tier": run.tier, "due": _micros(run.next_deadline()), "size": size}
+            for run, size in sorted(entries, key=lambda entry: entry.summary.id)
+        ]
+        if changes:
+            connection.execute(sa.update(RUNS).where(RUNS.c.id == sa.bindparam("run")), changes)
+
+    def remove(self, connection: sa.Connection, run_ids: Sequence[str]) -> None:
+        if run_ids:
+            connection.execute(sa.delete(RUNS).where(RUNS.c.id.in_(run_ids)))
+            connection.execute(sa.delete(FACETS).where(FACETS.c.run_id.in_(run_ids)))
+
+    def get(self, run_id: str) -> Summary | None:
+        return next(map(_summary, self._db.rows(sa.select(*_SUMMARY).where(RUNS.c.id == run_id))), None)
+
+    def starting_with(self, prefix: str, now: datetime, limit: int) -> list[str]:
+        query = sa.select(RUNS.c.id).where(_starting_with(prefix), _kept_at(now)).limit(limit)
+        return [row.id for row in self._db.rows(query)]
+
+    def entries(self, prefix: str) -> Iterator[Entry]:
+        """In the order of their ids."""
+        query = sa.select(*_SUMMARY, RUNS.c.size, RUNS.c.id).where(_starting_with(prefix)).order_by(RUNS.c.id)
+        last = ""
+        while rows := self._db.rows(query.where(RUNS.c.id > last).limit(_PAGE)):
+            yield from (Entry(_summary(row), row.size) for row in rows)
+            last = rows[-1].id
+
+    def find(
+        self, wanted: RunFilter, now: datetime | None, *, before: Position | None = None, page: int = _PAGE
+    ) -> Iterator[Summary]:
+        """Newest first. With `now`, leaves out the runs that have ended and only wait for the sweep."""
+        query, started = self._matching(wanted.facets())
+        conditions = [
+            _kept_at(now) if now else None,
+            RUNS.c.status == wanted.status if wanted.status else None,
+            None if wanted.diagnostics else sa.not_(RUNS.c.diagnostics),
+            started >= to_micros(wanted.since) if wanted.since else None,
+            started < to_micros(wanted.until) if wanted.until else None,
+        ]
+        query = query.where(*(condition for condition in conditions if condition is not None))
+        return filter(wanted.matches, self._pages(query, started, before, page))
+
+    def with_facets(self, facets: Sequence[str]) -> Iterator[Summary]:
+        return self._pages(*self._matching(facets), None, _PAGE)
+
+    def _matching(self, facets: Sequence[str]) -> tuple[Any, Any]:
+        query = sa.select(*_SUMMARY)
+        if not facets:
+            return query, RUNS.c.started
+        first, *others = (int(facet, 16) for facet in facets)
+        query = query.select_from(FACETS.join(RUNS, RUNS.c.id == FACETS.c.run_id)).where(FACETS.c.facet == first)
+        for facet in others:
+            other = FACETS.alias()
+            query = query.where(sa.exists().where(other.c.run_id == RUNS.c.id, other.c.facet == facet))
+        return query, FACETS.c.started
+
+    def _pages(self, query: Any, started: Any, before: Position | None, page: int) -> Iterator[Summary]:
+        order = (started, RUNS.c.created, RUNS.c.id)
+        query = query.order_by(*(column.desc() for column in order))
+        while True:
+            paged = query
+            if before:
+                moments = [sa.literal(to_micros(moment), sa.BigInteger) for moment in before[:2]]
+                paged = query.where(
+                    started <= moments[0], sa.tuple_(*order) < sa.tuple_(*moments, sa.literal(before[2]))
+                )
+            found = list(map(_summary, self._db.rows(paged.limit(page))))
+            yield from found
+            if len(found) < page:
+                return
+            before, page = found[-1].position, min(page * 4, _PAGE)
+
+    def recently_added(self, now: datetime, limit: int) -> list[Summary]:
+        query = sa.select(*_SUMMARY).where(_kept_at(now), sa.not_(RUNS.c.diagnostics))
+        return list(map(_summary, self._db.rows(query.order_by(RUNS.c.created.desc()).limit(limit))))
+
+    def due(self, now: datetime, page: int, prefix: str = "") -> Iterator[list[Summary]]:
+        """The longest overdue first. A run that stays due is passed, not fetched again."""
+        query = sa.select(*_SUMMARY, RUNS.c.due, RUNS.c.id).where(RUNS.c.due <= to_micros(now))
+        query = query.where(sa.func.substr(RUNS.c.id, 1, len(prefix)) == prefix) if prefix else query
+        paged = query = query.order_by(RUNS.c.due, RUNS.c.id).limit(page)
+        while rows := self._db.rows(paged):
+            yield list(map(_summary, rows))
+            due, run_id = sa.literal(rows[-1].due, sa.BigInteger), sa.literal(rows[-1].id)
+            paged = query.where(RUNS.c.due >= due, sa.tuple_(RUNS.c.due, RUNS.c.id) > sa.tuple_(due, run_id))
+
+    def next_due(self, after: datetime | None = None) -> datetime | None:
+        query = sa.select(sa.func.min(RUNS.c.due))
+        [(micros,)] = self._db.rows(query.where(RUNS.c.due > to_micros(after)) if after else query)
+        return None if micros is None else from_micros(micros)
+
+    def count_due(self, until: datetime) -> int:
+        return int(self._db.rows(sa.select(sa.func.count()).where(RUNS.c.due <= to_micros(until)))[0][0])
+
+    def totals(self) -> list[TierTotal]:
+        query = sa.select(RUNS.c.tier, sa.func.count(), sa.func.sum(RUNS.c.size)).group_by(RUNS.c.tier)
+        return [TierTotal(tier, runs, int(size)) for tier, runs, size in self._db.rows(query)]

@@ -1,0 +1,82 @@
+"""The catalog's tables. Times are microseconds since 1970, which both databases compare and store alike."""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, Index, Integer, String, Table, Text
+from sqlalchemy.orm import registry
+from sqlmodel import Field, SQLModel
+
+REVISION = "0001"
+VERSION_TABLE = "snapstore_version"
+# Byte order, so that a range of ids is a prefix whatever the database's locale.
+_ID: Any = String(32).with_variant(String(32, collation="C"), "postgresql")
+_SERIAL: Any = BigInteger().with_variant(Integer, "sqlite")
+
+
+class Base(SQLModel, registry=registry()):
+    """A registry of our own keeps these tables out of the application's `SQLModel.metadata`."""
+
+
+class RunRow(Base, table=True):
+    __tablename__ = "snapstore_run"
+    __table_args__ = (Index("ix_snapstore_run_status", "status", "started"),)
+
+    id: str = Field(primary_key=True, sa_type=_ID)
+    started: int = Field(sa_type=BigInteger, index=True)
+    created: int = Field(sa_type=BigInteger, index=True)
+    status: str = Field(sa_type=Text)
+    diagnostics: bool
+    tier: str = Field(sa_type=Text)
+    due: int | None = Field(sa_type=BigInteger, index=True)
+    ends: int | None = Field(sa_type=BigInteger)
+    size: int = Field(sa_type=BigInteger)
+    summary: str = Field(sa_type=Text)
+
+
+class FacetRow(Base, table=True):
+    """One for each name, tag, session and so on that a run can be found by, as a hash."""
+
+    __tablename__ = "snapstore_facet"
+    __table_args__ = (Index("ix_snapstore_facet_facet", "facet", "started"), {"sqlite_with_rowid": False})
+
+    run_id: str = Field(primary_key=True, sa_type=_ID)
+    facet: int = Field(primary_key=True, sa_type=BigInteger)
+    started: int = Field(sa_type=BigInteger)
+
+
+class LogRow(Base, table=True):
+    __tablename__ = "snapstore_log"
+
+    id: int | None = Field(default=None, primary_key=True, sa_type=_SERIAL)
+    at: int = Field(sa_type=BigInteger, index=True)
+    action: str = Field(sa_type=Text)
+    run_id: str = Field(sa_type=_ID)
+    actor: str = Field(sa_type=Text)
+
+
+class JobRow(Base, table=True):
+    __tablename__ = "snapstore_job"
+
+    id: int | None = Field(default=None, primary_key=True, sa_type=_SERIAL)
+    job: str = Field(sa_type=Text)
+    lock: str = Field(sa_type=Text)
+    actor: str = Field(sa_type=Text)
+    started: int = Field(sa_type=BigInteger)
+    ended: int | None = Field(sa_type=BigInteger)
+    outcome: str = Field(sa_type=Text)
+    detail: str = Field(sa_type=Text)
+
+
+class StateRow(Base, table=True):
+    """Small facts by name: the archive's id, the tombstones already carried out, the state of each alert."""
+
+    __tablename__ = "snapstore_state"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+
+    kind: str = Field(primary_key=True, sa_type=Text)
+    name: str = Field(primary_key=True, sa_type=Text)
+    value: str = Field(sa_type=Text)
+
+
+def table_of(model: type[Base]) -> Table:
+    return Base.metadata.tables[str(model.__tablename__)]

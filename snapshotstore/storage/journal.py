@@ -1,0 +1,203 @@
+"""Journals: one append-only file for each run that is not yet in the archive."""
+
+import contextlib
+import os
+from base64 import b64encode
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from snapshotstore.errors import DamagedSnapshot, LimitExceeded, NewerFormat
+from snapshotstore.records.body import CHUNK_BYTES, FORMAT, Body, Chunks
+from snapshotstore.records.jsonio import dumps, load_lines
+from snapshotstore.storage.locks import LockedFile, is_locked, remove_abandoned
+
+MAX_RUN_BYTES = 4 * 2**30
+_SUFFIX = ".jsonl"
+_SCAN = 2**16
+
+
+class JournalWriter:
+    """Holds the journal's lock, which is how others know that the run is alive."""
+
+    def __init__(self, path: str, final_path: str | None = None) -> None:
+        self._file, self._path, self._final_path = LockedFile.create(path), path, final_path
+        self.size, self._torn = 0, False
+
+    @property
+    def closed(self) -> bool:
+        return self._file.fd < 0
+
+    def append(self, data: bytes, *, closing: bool = False) -> None:
+        if self.size + len(data) > MAX_RUN_BYTES and not closing:
+            raise LimitExceeded(
+                f"the run is larger than the limit of {MAX_RUN_BYTES >> 30} GiB; split it in child runs"
+            )
+        if self._torn:
+            self.cut_back(self.size)
+        self._file.write(data)
+        self.size += len(data)
+
+    def cut_back(self, size: int) -> None:
+        """Removes what a failed append left."""
+        self.size, self._torn = size, True
+        os.ftruncate(self._file.fd, size)
+        self._torn = False
+
+    def close(self) -> None:
+        if self._final_path and not self.closed:
+            os.rename(self._path, self._final_path)
+        self._file.close()
+
+    def discard(self) -> None:
+        with contextlib.closing(self._file), contextlib.suppress(FileNotFoundError):
+            os.unlink(self._path)
+
+
+class JournalReader:
+    """The whole lines that a journal held when it was opened. They stay readable after it is sealed and removed."""
+
+    def __init__(self, fd: int) -> None:
+        self._fd = fd
+        self.measure()
+
+    def measure(self) -> None:
+        self.size = self._line_end_before(os.fstat(self._fd).st_size)
+
+    def __del__(self) -> None:
+        os.close(self._fd)
+
+    def is_live(self) -> bool:
+        return is_locked(self._fd)
+
+    def _line_end_before(self, end: int) -> int:
+        while end > 0:
+            start = max(end - (1 if os.pread(self._fd, 1, end - 1) == b"\n" else _SCAN), 0)
+            if (found := os.pread(self._fd, end - start, start).rfind(b"\n")) >= 0:
+                return start + found + 1
+            end = start
+        return 0
+
+    def _line_end_after(self, start: int) -> int:
+        while start < self.size:
+            if (found := os.pread(self._fd, _SCAN, start).find(b"\n")) >= 0:
+                return start + found + 1
+            start += _SCAN
+        return self.size
+
+    def _read(self, start: int, end: int) -> bytes:
+        return os.pread(self._fd, end - start, start)
+
+    def chunks(self) -> Chunks:
+        found, start = [], 0
+        while start < self.size:
+            end = self._line_end_after(start + CHUNK_BYTES)
+            found.append(partial(self._read, start, end))
+            start = end
+        return found
+
+    def body(self) -> Body:
+        body = Body(self.chunks())
+        if body.header.get("format", FORMAT) > FORMAT:
+            raise NewerFormat("the journal was written by a newer snapshotstore; upgrade this one")
+        return body
+
+
+class Journals:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._prefix = folder, f"{folder}/"
+
+    def path(self, run_id: str) -> str:
+        return self._prefix + run_id + _SUFFIX
+
+    def create(self, run_id: str, *, staged: bool = False) -> JournalWriter:
+        """A staged journal appears only when it is closed, so that half an import is never taken for a run."""
+        path = self.path(run_id)
+        paths = (f"{path}.{os.urandom(4).hex()}.part", path) if staged else (path,)
+        try:
+            return JournalWriter(*paths)
+        except FileNotFoundError:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            return JournalWriter(*paths)
+
+    def _names(self) -> list[str]:
+        try:
+            return os.listdir(self.folder)
+        except FileNotFoundError:
+            return []
+
+    def ids(self) -> list[str]:
+        return [name[:32] for name in self._names() if name[32:] == _SUFFIX]
+
+    def exists(self, run_id: str) -> bool:
+        return os.path.exists(self.path(run_id))
+
+    def open(self, run_id: str) -> JournalReader | None:
+        try:
+            reader = JournalReader(os.open(self.path(run_id), os.O_RDONLY))
+        except FileNotFoundError:
+            return None
+        return reader if reader.size else None
+
+    def claim(self, run_id: str) -> LockedFile | None:
+        return LockedFile.claim(self.path(run_id))
+
+    def remove(self, run_id: str) -> None:
+        for path in (self.path(run_id), self._marked(run_id)):
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path)
+
+    def _marked(self, run_id: str) -> str:
+        return f"{self._prefix}{run_id}.marked"
+
+    def note_marks(self, run_id: str) -> None:
+        """Tells readers that the archive has a hold or a label for this run, which saves asking for every run."""
+        Path(self._marked(run_id)).touch(0o600)
+
+    def has_marks(self, run_id: str) -> bool:
+        return os.path.exists(self._marked(run_id))
+
+    def tidy(self) -> None:
+        for name in self._names():
+            if name.endswith(".part"):
+                remove_abandoned(self._prefix + name)
+            elif name.endswith(".marked") and not self.exists(name[:32]):
+                self.remove(name[:32])
+
+    def salvage(self, run_id: str, reader: JournalReader, spare_header: dict[str, Any]) -> None:
+        """Rewrites a damaged journal as the lines before the damage, with the rest kept as raw bytes."""
+        writer = self.create(run_id, staged=True)
+        try:
+            for line in _salvaged(reader.chunks(), spare_header):
+                writer.append(line, closing=True)
+            writer.close()
+        except BaseException:
+            writer.discard()
+            raise
+
+
+def _salvaged(chunks: Chunks, spare_header: dict[str, Any]) -> Iterator[bytes]:
+    started = damaged = False
+    for read in chunks:
+        lines = read().split(b"\n")[:-1]
+        good = 0
+        while not damaged and good < len(lines):
+            damaged = not _is_sound(lines[good], first=not started)
+            if not damaged:
+                started, good = True, good + 1
+        if not started:
+            started = True
+            yield dumps(spare_header) + b"\n"
+        yield b"".join(line + b"\n" for line in lines[:good])
+        if good < len(lines):
+            yield dumps({"t": "gap", "unread": b64encode(b"\n".join(lines[good:])).decode()}) + b"\n"
+
+
+def _is_sound(line: bytes, *, first: bool) -> bool:
+    try:
+        if first:
+            return {"id", "name", "lifetimes", "archive"} <= Body([lambda: line]).header.keys()
+        return isinstance(load_lines(line)[0]["t"], str)
+    except (DamagedSnapshot, ValueError, LookupError, TypeError):
+        return False

@@ -1,0 +1,132 @@
+"""Where a run's objects are in the archive, and how they are read. docs/format.md has the layout."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import Any, Literal
+
+from snapshotstore.errors import ArchiveUnavailable, DamagedSnapshot
+from snapshotstore.records.jsonio import dumps, loads
+from snapshotstore.records.summary import TIERS, Hold, Label, Marks, Restamp, Tier
+from snapshotstore.storage.archive import Archive, require_done
+from snapshotstore.storage.codec import StoredObject
+
+MarkKind = Literal["hold", "label", "restamp"]
+Part = Tier | MarkKind
+STORED_TIERS = TIERS[:-1]
+MARK_KINDS: tuple[MarkKind, ...] = ("hold", "label", "restamp")
+CONTENT_PARTS: tuple[Part, ...] = (*STORED_TIERS, "label")
+_MARK_TYPES: dict[str, type] = {"hold": Hold, "label": Label, "restamp": Restamp}
+_SUFFIXES: dict[Part, str] = {
+    "full": ".jsonl.zst",
+    "decisions": ".decisions.jsonl.zst",
+    "summary": ".summary.jsonl.zst",
+    "gone": ".gone",
+    "label": ".label.json",
+    "restamp": ".restamp.json",
+}
+_PARTS = {suffix: part for part, suffix in _SUFFIXES.items()}
+_RUN_KEY = re.compile(r"runs/./([0-9a-f]{32})(\..+)")
+_IDENTITY = "archive.json"
+_FIRST_READ = 2**16
+
+
+class ObjectVanished(ArchiveUnavailable):
+    """A sweep or an erasure removed the object between two reads of it."""
+
+
+def key_of(run_id: str, part: Part) -> str:
+    """Holds have a folder of their own, so that one short listing finds them all."""
+    return f"holds/{run_id}.json" if part == "hold" else f"runs/{run_id[0]}/{run_id}{_SUFFIXES[part]}"
+
+
+def run_of(key: str) -> str:
+    return key.rpartition("/")[2][:32]
+
+
+class RunObjects:
+    def __init__(self, archive: Archive) -> None:
+        self.archive = archive
+
+    def identity(self) -> str | None:
+        """The archive's id, made on first use. None only if it has none and may not be written."""
+        data = self.archive.read(_IDENTITY)
+        if data is None and not self.archive.read_only:
+            require_done(self.archive.write({_IDENTITY: dumps({"id": os.urandom(16).hex()})}, replace=False))
+            data = self.archive.read(_IDENTITY)
+        try:
+            return None if data is None else loads(data, dict[str, str])["id"]
+        except (ValueError, KeyError):
+            raise ArchiveUnavailable(f"{self.archive.location}/{_IDENTITY} is damaged; restore it") from None
+
+    def open(self, run_id: str) -> StoredObject | None:
+        """The whole snapshot, fetched in one request."""
+        file = self.archive.open(key_of(run_id, "full"))
+        with self.naming(run_id):
+            return None if file is None else StoredObject.of(file)
+
+    def peek(self, run_id: str, tiers: Iterable[Tier] = STORED_TIERS) -> StoredObject | None:
+        """The fullest object that exists. A sweep writes downward before it deletes, so none is missed."""
+        for tier in tiers:
+            if (head := self.archive.read(key := key_of(run_id, tier), 0, _FIRST_READ)) is not None:
+                with self.naming(run_id):
+                    return self._ranged(key, head)
+        return None
+
+    def _ranged(self, key: str, head: bytes) -> StoredObject:
+        def read_at(start: int, length: int) -> bytes:
+            if start + length <= len(head) or len(head) < _FIRST_READ or not length:
+                return head[start : start + length]
+            if (data := self.archive.read(key, start, length)) is None:
+                raise ObjectVanished(f"{key} was removed while it was being read; try again")
+            return data
+
+        return StoredObject(read_at)
+
+    def exists(self, run_id: str, part: Part) -> bool:
+        return self.archive.read(key_of(run_id, part), 0, 1) is not None
+
+    @contextlib.contextmanager
+    def naming(self, run_id: str) -> Iterator[None]:
+        try:
+            yield
+        except DamagedSnapshot as error:
+            if str(error).startswith("run "):
+                raise
+            raise type(error)(
+                f"run {run_id[:12]} in {self.archive.location} cannot be read: {error}; `snapstore check` tells more"
+            ) from error
+
+    def mark(self, run_id: str, kind: MarkKind) -> Any:
+        if (data := self.archive.read(key_of(run_id, kind))) is None:
+            return None
+        with self.naming(run_id):
+            try:
+                return loads(data, _MARK_TYPES[kind])
+            except ValueError:
+                raise DamagedSnapshot(f"{key_of(run_id, kind)} is damaged, and must be set again") from None
+
+    def marks(self, run_id: str, kinds: Iterable[MarkKind] = MARK_KINDS) -> Marks:
+        kinds = tuple(kinds)
+        found = self.archive.map(lambda kind: self.mark(run_id, kind), kinds)
+        return Marks(**dict(zip(kinds, found, strict=True)))
+
+    def set_mark(self, run_id: str, kind: MarkKind, mark: Hold | Label | Restamp | None) -> None:
+        key = key_of(run_id, kind)
+        require_done(self.archive.delete([key]) if mark is None else self.archive.write({key: dumps(mark)}))
+
+    def held_ids(self) -> set[str]:
+        return {run_of(key) for key, _ in self.archive.list("holds/") if key.endswith(".json")}
+
+    def listing(self, prefix: str = "") -> Iterator[tuple[str, dict[Part, int]]]:
+        """Each run whose id starts with `prefix`, in order, with the sizes of its objects."""
+        keys = self.archive.list(f"runs/{prefix[0]}/{prefix}" if prefix else "runs/")
+        found = (
+            (match[1], _PARTS[match[2]], size)
+            for key, size in keys
+            if (match := _RUN_KEY.fullmatch(key)) and match[2] in _PARTS
+        )
+        for run_id, entries in groupby(found, key=lambda entry: entry[0]):
+            yield run_id, {part: size for _, part, size in entries}

@@ -1,0 +1,200 @@
+"""Moves closed journals into the archive and the catalog. Any process does it the same way, and twice is harmless.
+
+The order is upload, index, then remove the journal: a crash leaves the journal, and the work is done again.
+"""
+
+import contextlib
+import io
+import os
+import tempfile
+from collections.abc import Collection, Sequence
+from typing import IO, NamedTuple
+
+from msgspec import Struct, field, structs
+
+from snapshotstore.errors import DamagedSnapshot, NewerFormat, SnapshotStoreError, StoreUnavailable
+from snapshotstore.records.body import FORMAT
+from snapshotstore.records.jsonio import dumps
+from snapshotstore.records.summarising import summarise
+from snapshotstore.records.summary import Summary
+from snapshotstore.records.times import to_micros, utc_now
+from snapshotstore.storage.archive import Content, require_done
+from snapshotstore.storage.codec import StoredObject, write_snapshot
+from snapshotstore.storage.journal import JournalReader
+from snapshotstore.storage.locks import LockedFile
+from snapshotstore.storage.objects import CONTENT_PARTS, STORED_TIERS, key_of
+from snapshotstore.storage.tombstones import Tombstone, Tombstones, write_tombstones
+from snapshotstore.storage.vault import Vault
+
+BATCH = 64
+_IN_MEMORY_BYTES = 2**20
+
+
+class Outcome(Struct):
+    done: list[str] = field(default_factory=list)
+    busy: list[str] = field(default_factory=list)
+    """Locked by their writer or by another sealer."""
+    failed: dict[str, SnapshotStoreError] = field(default_factory=dict)
+    foreign: list[str] = field(default_factory=list)
+    """Recorded for an archive other than the one configured now."""
+
+
+class _Sealed(NamedTuple):
+    summary: Summary
+    content: Content
+    size: int
+
+
+class Sealing:
+    def __init__(self, vault: Vault) -> None:
+        self._vault = vault
+        self._tombstones: Tombstones | None = None
+        self._uploaded: set[str] = set()
+
+    def seal(self, run_ids: Sequence[str], *, fresh: Collection[str] = (), adopt: bool = False) -> Outcome:
+        """`fresh` runs were just closed by this process. `adopt` also takes journals meant for another archive."""
+        outcome = Outcome()
+        for start in range(0, len(run_ids), BATCH):
+            try:
+                with contextlib.ExitStack() as claims:
+                    self._seal_batch(run_ids[start : start + BATCH], fresh, adopt, claims, outcome)
+            except (SnapshotStoreError, OSError) as error:
+                settled = {*outcome.done, *outcome.busy, *outcome.foreign, *outcome.failed}
+                outcome.failed |= {run_id: _reported(error) for run_id in run_ids if run_id not in settled}
+                break
+        return outcome
+
+    def _seal_batch(
+        self,
+        run_ids: Sequence[str],
+        fresh: Collection[str],
+        adopt: bool,
+        claims: contextlib.ExitStack,
+        outcome: Outcome,
+    ) -> None:
+        vault, batch = self._vault, []
+        for run_id in run_ids:
+            try:
+                if sealed := self._prepare(run_id, run_id in fresh, adopt, claims, outcome):
+                    batch.append(sealed)
+            except DamagedSnapshot as error:
+                outcome.failed[run_id] = DamagedSnapshot(f"cannot seal {vault.journals.path(run_id)}: {error}")
+        if not batch:
+            return
+        if self._tombstones is None or any(sealed.summary.id not in fresh for sealed in batch):
+            self._tombstones = Tombstones(vault.archive)
+        batch = self._upload(self._without_erased(batch, self._tombstones, outcome), outcome)
+        # An erasure writes its tombstone and then looks for runs. We upload and then look for tombstones.
+        self._tombstones = Tombstones(vault.archive)
+        batch = self._without_erased(batch, self._tombstones, outcome)
+        if vault.indexed and batch:
+            catalog = vault.catalog
+            from snapshotstore.storage.catalog.index import Entry
+
+            catalog.runs.add([Entry(sealed.summary, sealed.size) for sealed in batch])
+        for sealed in batch:
+            self._finish(sealed.summary.id, outcome)
+
+    def _prepare(
+        self, run_id: str, fresh: bool, adopt: bool, claims: contextlib.ExitStack, outcome: Outcome
+    ) -> _Sealed | None:
+        vault = self._vault
+        if (file := vault.journals.claim(run_id)) is None:
+            (outcome.busy if vault.journals.exists(run_id) else outcome.done).append(run_id)
+            return None
+        claims.callback(file.close)
+        if (reader := vault.journals.open(run_id)) is None:  # its process died before the first line was written
+            self._finish(run_id, outcome)
+            return None
+        try:
+            body = reader.body()
+            summary, log = summarise(body)
+        except NewerFormat:
+            raise
+        except DamagedSnapshot:
+            return self._salvage(run_id, reader, adopt, claims, outcome)
+        if body.header["archive"] != vault.address and not adopt:
+            outcome.foreign.append(run_id)
+            return None
+        if not body.ending:
+            _mark_interrupted(file, reader.size, summary)
+            reader.measure()
+        out: IO[bytes] = io.BytesIO()
+        if reader.size > _IN_MEMORY_BYTES:
+            out = claims.enter_context(tempfile.TemporaryFile(dir=vault.journals.folder))  # noqa: SIM115
+        write_snapshot(out, reader.chunks(), summary, log)
+        now = vault.now()
+        if not fresh or now >= summary.deadlines.full or vault.journals.has_marks(run_id):
+            summary = summary.with_marks(vault.objects.marks(run_id))
+        summary = summary.at(now)
+        if summary.tier == "gone":
+            require_done(vault.archive.delete([key_of(run_id, part) for part in CONTENT_PARTS]))
+            self._finish(run_id, outcome)
+            return None
+        if summary.tier != "full":
+            data = StoredObject.of(out).downgraded(summary.tier)
+            return _Sealed(summary, data, len(data))
+        size = out.seek(0, io.SEEK_END)
+        out.seek(0)
+        return _Sealed(summary, out.getvalue() if isinstance(out, io.BytesIO) else out, size)
+
+    def _salvage(
+        self, run_id: str, reader: JournalReader, adopt: bool, claims: contextlib.ExitStack, outcome: Outcome
+    ) -> _Sealed | None:
+        vault = self._vault
+        header = {"t": "run", "format": FORMAT, "id": run_id, "name": "unreadable", "archive": vault.address}
+        header |= {"started": to_micros(vault.now()), "lifetimes": structs.astuple(vault.config.retention.lifetimes())}
+        vault.journals.salvage(run_id, reader, header)
+        if repaired := vault.journals.open(run_id):
+            summarise(repaired.body())
+        return self._prepare(run_id, False, adopt, claims, outcome)
+
+    def _upload(self, batch: list[_Sealed], outcome: Outcome) -> list[_Sealed]:
+        keyed = {key_of(sealed.summary.id, sealed.summary.tier): sealed for sealed in batch}
+        failures = self._vault.archive.write({key: keyed[key].content for key in keyed if key not in self._uploaded})
+        outcome.failed |= {keyed[key].summary.id: StoreUnavailable(cause) for key, cause in failures.items()}
+        if failures and len(failures) == len(batch):
+            require_done(failures)
+        self._uploaded.update(keyed.keys() - failures.keys())
+        uploaded = [sealed for key, sealed in keyed.items() if key not in failures]
+        late = [sealed.summary for sealed in uploaded if sealed.summary.tier != "full"]
+        # Indexed as whole and so as overdue, a late run has the sweep remove what an earlier attempt uploaded.
+        for summary in late:
+            if any(
+                self._vault.objects.exists(summary.id, tier)
+                for tier in STORED_TIERS[: STORED_TIERS.index(summary.tier)]
+            ):
+                summary.tier = "full"
+        return uploaded
+
+    def _without_erased(self, batch: list[_Sealed], tombstones: Tombstones, outcome: Outcome) -> list[_Sealed]:
+        vault = self._vault
+        erased = [sealed.summary for sealed in batch if tombstones.covering(sealed.summary) and not sealed.summary.held]
+        if not erased:
+            return batch
+        # By id too, for children that were sealed before their parent got the tag.
+        unnamed = [Tombstone(utc_now(), (run.id,)) for run in erased if not tombstones.names_id(run.id)]
+        write_tombstones(vault.archive, unnamed, sorted(vault.objects.held_ids()) if unnamed else [])
+        require_done(vault.archive.delete([key_of(run.id, part) for run in erased for part in CONTENT_PARTS]))
+        for run in erased:
+            self._finish(run.id, outcome)
+        return [sealed for sealed in batch if sealed.summary not in erased]
+
+    def _finish(self, run_id: str, outcome: Outcome) -> None:
+        self._vault.journals.remove(run_id)
+        self._uploaded.difference_update(key_of(run_id, tier) for tier in STORED_TIERS)
+        outcome.done.append(run_id)
+
+
+def _mark_interrupted(file: LockedFile, size: int, summary: Summary) -> None:
+    """While we hold its lock, a journal without an ending would pass for a running run."""
+    elapsed = to_micros(summary.ended or summary.started) - to_micros(summary.started)
+    with contextlib.suppress(OSError):  # on a full disk, the run is sealed without the line
+        os.ftruncate(file.fd, size)
+        file.write(dumps({"t": "finish", "at": elapsed, "status": "interrupted"}) + b"\n")
+
+
+def _reported(error: Exception) -> SnapshotStoreError:
+    if isinstance(error, SnapshotStoreError):
+        return error
+    return StoreUnavailable(f"cannot seal the journals: {error}; check the home folder and its disk")

@@ -1,0 +1,135 @@
+"""One store's journals, archive and catalog. The last two are opened when they are first needed."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from snapshotstore.config import Config
+from snapshotstore.errors import CatalogUnavailable, ConfigError
+from snapshotstore.records.hashing import facet
+from snapshotstore.records.times import Clock
+from snapshotstore.storage.archive import Archive
+from snapshotstore.storage.journal import Journals
+from snapshotstore.storage.locks import fork_gate
+
+if TYPE_CHECKING:
+    from snapshotstore.storage.catalog import Catalog, Database
+    from snapshotstore.storage.objects import RunObjects
+
+
+def prepare_home(home: Path, config: Config, *, ephemeral: bool) -> Path:
+    if ephemeral:
+        import tempfile
+
+        if not config.archive.url:
+            raise ConfigError("an ephemeral store keeps nothing itself; set archive.url (SNAPSTORE_ARCHIVE_URL)")
+        return Path(tempfile.mkdtemp(prefix="snapstore-"))
+    try:
+        # What is made inside is private too, in case the folder was there already and is not.
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if home.stat().st_mode & 0o077 and all(path.name == "config.toml" for path in home.iterdir()):
+            with contextlib.suppress(PermissionError):
+                home.chmod(0o700)
+    except OSError as error:
+        raise ConfigError(
+            f"cannot use {home} as the home: {error.strerror}; choose another with SNAPSTORE_HOME"
+        ) from None
+    return home
+
+
+class Vault:
+    def __init__(self, home: Path, config: Config, clock: Clock, *, indexed: bool = True) -> None:
+        self.home, self.config, self._clock, self.indexed = home, config, clock, indexed
+        self.journals = Journals(home / "journals")
+        url = (config.archive.url or "").removeprefix("file://").rstrip("/")
+        self._folder = None if url.startswith("s3://") else Path(url or home / "archive").expanduser().absolute()
+        # Journals name their archive by its address, which is known without asking it. A home can be moved.
+        self.address = "home" if self._folder == home / "archive" else facet("archive", str(self._folder or url))
+        self._objects: RunObjects | None = None
+        self._catalog: Catalog | None = None
+        self._opening = threading.Lock()
+
+    def now(self) -> datetime:
+        return self._clock()
+
+    @property
+    def objects(self) -> RunObjects:
+        if self._objects is None:
+            with fork_gate:
+                from snapshotstore.storage.objects import RunObjects
+
+                self._objects = self._objects or RunObjects(self._open_archive())
+        return self._objects
+
+    @property
+    def archive(self) -> Archive:
+        return self.objects.archive
+
+    def _open_archive(self) -> Archive:
+        archive: Archive
+        if self._folder:
+            from snapshotstore.storage.folder import FolderArchive
+
+            archive = FolderArchive(self._folder)
+        else:
+            from snapshotstore.storage.s3 import S3Archive
+
+            archive = S3Archive(self.config.archive)
+        archive.read_only = self.config.read_only
+        return archive
+
+    @property
+    def catalog(self) -> Catalog:
+        if self._catalog is None:
+            with self._opening:
+                self._catalog = self._catalog or self._open_catalog()
+        return self._catalog
+
+    def open_database(self) -> Database:
+        if not self.indexed:
+            raise CatalogUnavailable("an ephemeral store has no catalog; list and sweep from an ordinary store")
+        with fork_gate:
+            from snapshotstore.storage.catalog import Database
+
+        url = self.config.catalog.url
+        # A read-only store may still keep an index of its own, in its own home.
+        return Database(url or f"sqlite:///{self.home / 'catalog.db'}", read_only=self.config.read_only and bool(url))
+
+    def _open_catalog(self) -> Catalog:
+        database = self.open_database()
+        try:
+            from snapshotstore.storage.catalog import Catalog
+
+            database.prepare()
+            catalog = Catalog(database)
+            self._bind(catalog)
+        except BaseException:
+            database.close()
+            raise
+        return catalog
+
+    def _bind(self, catalog: Catalog) -> None:
+        identity, known = self.objects.identity(), catalog.history.state("archive").get("id")
+        if known is None and identity and not catalog.database.read_only:
+            catalog.history.set_state("archive", {"id": identity}, replace=False)
+            known = catalog.history.state("archive")["id"]
+        if known not in (None, identity):
+            raise ConfigError(
+                f"the catalog {catalog.database.location} indexes another archive than {self.archive.location}; "
+                "correct archive.url, or use another home or catalog.url and run `snapstore reindex`"
+            )
+
+    def close(self, *, forked: bool = False) -> None:
+        catalog, self._catalog = self._catalog, None
+        if catalog:
+            catalog.database.close(forked=forked)
+        if not self.indexed and not forked:
+            with contextlib.suppress(OSError):  # an ephemeral home goes, unless journals wait in it
+                for folder in filter(Path.exists, (self.journals.folder, self.home)):
+                    folder.rmdir()
+        if forked:
+            self._objects, self._opening = None, threading.Lock()

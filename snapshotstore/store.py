@@ -1,0 +1,340 @@
+"""`Store`, the library's front door. The work is done in `capture`, `storage` and `retention`.
+
+Whatever needs the catalog or the compressor is imported where it is used, so that recording starts without them.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import datetime, timedelta
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+
+from snapshotstore.capture.recorder import Lineage, Retention
+from snapshotstore.capture.run import Run, current_run
+from snapshotstore.capture.service import RecordingService
+from snapshotstore.config import find_home, load_config
+from snapshotstore.errors import ConfigError, InvalidInput
+from snapshotstore.records.drafts import RunDraft
+from snapshotstore.records.filters import RunFilter
+from snapshotstore.records.summary import DecisionRecord, Summary
+from snapshotstore.records.times import Clock, parse_moment, utc_now
+from snapshotstore.records.words import tag_words, words
+from snapshotstore.retention.auto import AutoSweep
+from snapshotstore.storage.locks import fork_gate
+from snapshotstore.storage.vault import Vault, prepare_home
+
+if TYPE_CHECKING:
+    from snapshotstore.records.snapshot import Snapshot
+    from snapshotstore.retention.check import CheckReport
+    from snapshotstore.retention.erasure import Receipt
+    from snapshotstore.retention.intake import Added
+    from snapshotstore.retention.marks import HoldResult, Restamped
+    from snapshotstore.retention.reindex import ReindexReport
+    from snapshotstore.retention.stats import Stats
+    from snapshotstore.retention.sweep import SweepReport
+    from snapshotstore.retention.verify import Verification
+    from snapshotstore.storage.catalog.index import Position
+    from snapshotstore.storage.reading import Reader
+
+F = TypeVar("F", bound=Callable[..., Any])
+PathLike = str | os.PathLike[str]
+Moment = str | datetime | timedelta
+Tags = Mapping[str, Any]
+_NOTE_LENGTH = 1000
+
+
+class Store:
+    """Wherever a method takes a run's id, a unique prefix or "last" does too."""
+
+    def __init__(
+        self,
+        home: PathLike | None = None,
+        *,
+        config: PathLike | None = None,
+        clock: Clock | None = None,
+        ephemeral: bool | None = None,
+    ) -> None:
+        self.home = find_home(home)
+        self.config = load_config(self.home, config)
+        self.ephemeral = "AWS_LAMBDA_FUNCTION_NAME" in os.environ if ephemeral is None else ephemeral
+        if clock is not None and getattr(clock(), "tzinfo", None) is None:
+            raise ConfigError("clock must return a datetime with a time zone, as datetime.now(UTC) does")
+        self.home = prepare_home(self.home, self.config, ephemeral=self.ephemeral)
+        self.vault = Vault(self.home, self.config, clock or utc_now, indexed=not self.ephemeral)
+        self.auto_sweep = AutoSweep(self.vault, self.notify)
+        self.recording = RecordingService(self.vault, clock, self.auto_sweep.offer)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def now(self) -> datetime:
+        return self.vault.now()
+
+    def run(
+        self,
+        name: str,
+        *,
+        input: Any = None,
+        context: Any = None,
+        session: str | None = None,
+        tags: Tags | None = None,
+        correlation_id: str | None = None,
+        retention: Retention | None = None,
+        parent: Lineage | None = None,
+        header: dict[str, Any] | None = None,
+        extra: dict[str, Any] | None = None,
+    ) -> Run:
+        """Opens a run, for a `with` or `async with` block. Inside another run of this home, it is that run's child.
+
+        `retention` is "14d", or a dict with the configuration's keys. `parent` names a parent in another process.
+        """
+        run, outer = self.recording.new_run(), current_run()
+        if parent is None and outer.recorder and outer.recorder.journals.folder == self.vault.journals.folder:
+            parent = outer.lineage
+            run.inherit_retention(outer)
+        given = {"session": session, "tags": tags, "correlation_id": correlation_id, "retention": retention}
+        return run.open(name, input=input, context=context, parent=parent, header=header, extra=extra, **given)  # type: ignore[arg-type]
+
+    @overload
+    def task(self, function: F, /) -> F: ...
+    @overload
+    def task(self, name: str | None = None, **options: Any) -> Callable[[F], F]: ...
+    def task(self, name: Any = None, **options: Any) -> Any:
+        """Makes each call of a function a run. Takes `run`'s `session`, `tags`, `context` and `retention`."""
+        from snapshotstore.capture.wrappers import as_task, name_of
+
+        if callable(name):
+            return self.task(**options)(name)
+        if unknown := options.keys() - {"session", "tags", "context", "retention", "correlation_id"}:
+            raise InvalidInput(f"task has no option {unknown.pop()!r}; use session, tags, context or retention")
+        self.recording.recorder.lifetimes(options.get("retention"))
+        return lambda function: as_task(
+            function, lambda given, header: self.run(name or name_of(function), input=given, header=header, **options)
+        )
+
+    def event(
+        self,
+        channel: str,
+        summary: str,
+        *,
+        level: str = "info",
+        data: Any = None,
+        session: str | None = None,
+        tags: Tags | None = None,
+    ) -> None:
+        """A diagnostic event outside any run. `session` and `tags` let an erasure find it."""
+        if not self.config.read_only:
+            self.recording.diagnostics.emit(channel, summary, level, data, session, tags)
+
+    def notify(self, level: str, summary: str) -> None:
+        self.event("schedule", summary, level=level)
+
+    def save(
+        self,
+        name: str,
+        messages: Iterable[Any],
+        *,
+        tools: Any = None,
+        model: str | None = None,
+        system: Any = None,
+        input: Any = None,
+        output: Any = None,
+        status: str = "success",
+        session: str | None = None,
+        tags: Tags | None = None,
+        retention: Retention | None = None,
+    ) -> str:
+        """Stores a finished conversation, and returns its id once it is archived and listed."""
+        from snapshotstore.providers.conversation import conversation_input, conversation_output, conversation_steps
+
+        if isinstance(messages, str | bytes | Mapping):
+            raise InvalidInput(f"messages must be a list of messages, not a {type(messages).__name__}")
+        messages = list(messages)
+        draft = RunDraft(
+            name=name,
+            steps=conversation_steps(messages, tools=tools, model=model, system=system),
+            input=conversation_input(messages) if input is None else input,
+            output=conversation_output(messages) if output is None else output,
+            status=status,
+            session=session,
+            tags=dict(tags or {}),
+            code_version=self.recording.recorder.code_version,
+        )
+        run_id = self.recording.add(draft, retention)
+        self.flush()
+        return run_id
+
+    def add(self, drafts: Iterable[RunDraft], *, retention: Retention | None = None) -> list[Added]:
+        """Stores finished runs, as importers do, and returns once they are archived and listed."""
+        with fork_gate:
+            from snapshotstore.retention.intake import Added, obstacle, supersede
+            from snapshotstore.storage.tombstones import Tombstones
+
+        tombstones, results, sources = Tombstones(self.vault.archive), [], []
+        for draft in drafts:
+            source = self.recording.recorder.words(draft.source)
+            if reason := obstacle(self.vault, draft, source, tombstones):
+                results.append(Added(draft.id or "", reason))
+                continue
+            results.append(Added(self.recording.add(draft, retention), "added"))
+            sources += [(results[-1], source)] if source and self.vault.indexed else []
+        self.flush()
+        for source, added in {source: added for added, source in sources}.items():
+            added.supersedes = supersede(self.vault, added.run_id, source)
+        return results
+
+    def flush(self, timeout: float | None = None) -> None:
+        """Returns when the finished runs are in the archive, synced and listed. Otherwise raises `StoreUnavailable`."""
+        self.recording.flush(timeout)
+
+    def close(self) -> None:
+        """Flushes for at most `capture.exit_timeout`, logs what is left, and lets go of threads and connections."""
+        self.recording.close()
+        self.vault.close()
+
+    @cached_property
+    def reader(self) -> Reader:
+        with fork_gate:
+            from snapshotstore.storage.reading import Reader
+
+        return Reader(self.vault)
+
+    def load(self, run_id: str) -> Snapshot:
+        """Raises `RunNotFound`, or `SnapshotExpired`, which carries the summary. A running run loads as it stands."""
+        return self.reader.load(run_id)
+
+    def summary(self, run_id: str) -> Summary:
+        return self.reader.summary(run_id)
+
+    def decisions(self, run_id: str) -> list[DecisionRecord]:
+        """The run's decision log, which outlives its steps."""
+        return self.reader.decisions(run_id)
+
+    def filter(
+        self, *, tags: Tags | None = None, since: Moment | None = None, until: Moment | None = None, **conditions: Any
+    ) -> RunFilter:
+        """A `RunFilter` from values as callers have them: times such as "2h", and words as they were recorded."""
+        masker = self.recording.recorder.masker
+        for name in ("name", "session", "label", "correlation_id", "source", "memory_key"):
+            if conditions.get(name) is not None:
+                conditions[name] = words(conditions[name], masker)
+        since, until = (None if moment is None else parse_moment(moment, self.now()) for moment in (since, until))
+        return RunFilter(tags=tag_words(tags or {}, masker), since=since, until=until, **conditions)
+
+    def find(self, wanted: RunFilter, *, before: Position | None = None, page: int = 100) -> Iterator[Summary]:
+        """Newest first, fetched a page at a time. `before` is the `position` of the last run already seen."""
+        return self.reader.find(wanted, before=before, page=page)
+
+    def runs(self, *, limit: int | None = None, **conditions: Any) -> list[Summary]:
+        """Summaries, newest first, by `name`, `status`, `session`, `tags`, `since` or any field of `RunFilter`."""
+        if limit is not None and limit < 0:
+            raise InvalidInput("limit cannot be negative; leave it out to get every run")
+        return list(islice(self.find(self.filter(**conditions), page=min(limit or 500, 500)), limit))
+
+    def _chosen(self, run_id: str | None, session: str | None, tags: Tags | None, **more: Any) -> list[str]:
+        if (run_id is None) == (session is None and not tags):
+            raise InvalidInput("give either a run's id, or a session or tags")
+        if run_id is not None:
+            return [self.reader.resolve(run_id)]
+        self.reindex(only_new=True)
+        return self.reader.stored_ids(self.filter(session=session, tags=tags, diagnostics=True, **more))
+
+    def _words(self, text: str | None, length: int = _NOTE_LENGTH) -> str | None:
+        return None if text is None else words(text, self.recording.recorder.masker, length)
+
+    @overload
+    def hold(self, run_id: str, reason: str | None = None) -> HoldResult: ...
+    @overload
+    def hold(
+        self, *, reason: str | None = None, session: str | None = None, tags: Tags | None = None
+    ) -> list[HoldResult]: ...
+    def hold(
+        self,
+        run_id: str | None = None,
+        reason: str | None = None,
+        *,
+        session: str | None = None,
+        tags: Tags | None = None,
+    ) -> Any:
+        """Keeps a run, or those of a session or tag, past its deadlines. The result says how much was caught."""
+        from snapshotstore.retention.marks import hold, hold_all
+
+        chosen, reason = self._chosen(run_id, session, tags), self._words(reason)
+        return hold(self.vault, chosen[0], reason) if run_id else hold_all(self.vault, chosen, reason)
+
+    @overload
+    def release(self, run_id: str) -> Summary: ...
+    @overload
+    def release(self, *, session: str | None = None, tags: Tags | None = None) -> list[Summary]: ...
+    def release(self, run_id: str | None = None, *, session: str | None = None, tags: Tags | None = None) -> Any:
+        from snapshotstore.retention.marks import release
+
+        held = None if run_id else self.vault.objects.held_ids()
+        released = [
+            release(self.vault, each) for each in self._chosen(run_id, session, tags) if held is None or each in held
+        ]
+        return released[0] if run_id else released
+
+    def erase(
+        self, run_id: str | None = None, *, session: str | None = None, tags: Tags | None = None, dry_run: bool = False
+    ) -> Receipt:
+        """Deletes runs now, with their children, forks and events. Held runs are refused: by id, with `RunHeld`."""
+        from snapshotstore.retention.erasure import erase, selector
+
+        if (run_id is None) == (session is None and not tags):
+            raise InvalidInput("give either a run's id, or a session or tags")
+        wanted = self.filter(session=session, tags=tags)
+        self.recording.settle()
+        tombstone = selector(run_id and self.reader.resolve(run_id), wanted.session, wanted.tags)
+        return erase(self.vault, tombstone, dry_run=dry_run)
+
+    def label(self, run_id: str, verdict: str | None, note: str | None = None) -> Summary:
+        """Records a verdict that came later, such as "wrong", without altering the snapshot. None removes it."""
+        from snapshotstore.retention.marks import label
+
+        return label(self.vault, self.reader.resolve(run_id), self.recording.recorder.words(verdict), self._words(note))
+
+    def restamp(self, wanted: RunFilter | None = None, *, dry_run: bool = False) -> list[Restamped]:
+        """Gives stored runs the deadlines that the present configuration would."""
+        from snapshotstore.retention.marks import restamp_all
+
+        return restamp_all(self.vault, self.find(wanted or RunFilter()), dry_run=dry_run)
+
+    def sweep(self, *, dry_run: bool = False) -> SweepReport:
+        from snapshotstore.retention.sweep import preview, sweep
+
+        if dry_run:
+            return preview(self.vault)
+        with self.auto_sweep.paused():
+            self.recording.settle()
+            return sweep(self.vault, self.notify)
+
+    def reindex(self, *, only_new: bool = False) -> ReindexReport:
+        """Rebuilds or catches up the catalog from the archive."""
+        from snapshotstore.retention.reindex import catch_up
+
+        self.recording.settle()
+        return catch_up(self.vault, only_new=only_new)
+
+    def check(self, *, full: bool = False, repair: bool = False) -> CheckReport:
+        from snapshotstore.retention.check import check
+
+        with self.auto_sweep.paused():
+            return check(self.vault, self.notify, full=full, repair=repair)
+
+    def verify(self, run_id: str, *, input: Any = None, output: Any = None) -> Verification:
+        """Checks the snapshot against its hash, and whether `input` and `output` were the run's."""
+        from snapshotstore.retention.verify import verify
+
+        return verify(self.vault, run_id, input=input, output=output)
+
+    def stats(self) -> Stats:
+        from snapshotstore.retention.stats import stats
+
+        return stats(self.vault)

@@ -1,0 +1,134 @@
+import os
+import subprocess
+import sys
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from snapshotstore import Store
+from tests.support.servers import Minio, Moto, Postgres
+
+for name in list(os.environ):
+    if name.startswith(("AWS_", "OPENAI_", "ANTHROPIC_", "OTEL_", "SNAPSTORE_")) and "SNAPSTORE_TESTS" not in name:
+        del os.environ[name]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="testkey",
+    AWS_SECRET_ACCESS_KEY="testsecret",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    DO_NOT_TRACK="1",
+    LANGSMITH_TRACING="false",
+    LITELLM_LOCAL_MODEL_COST_MAP="True",
+    NO_PROXY="*",
+    OPENAI_AGENTS_DISABLE_TRACING="1",
+)
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="run the reliability tests at full size")
+
+
+@pytest.fixture
+def long(request):
+    return request.config.getoption("--long")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """No test can reach the user's own store."""
+    monkeypatch.setenv("SNAPSTORE_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+class Clock:
+    """Stands still until it is advanced."""
+
+    def __init__(self, start=None):
+        self.now = start or datetime.now(UTC)
+
+    def __call__(self):
+        return self.now
+
+    def advance(self, **span):
+        self.now += timedelta(**span)
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def store(home):
+    with Store(home) as opened:
+        yield opened
+
+
+@pytest.fixture
+def make_store(home):
+    """`make_store(folder=home, config="TOML", clock=...)`. The stores are closed after the test."""
+    opened = []
+
+    def make(folder=home, config=None, **options):
+        if config is not None:
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / "config.toml").write_text(config)
+        opened.append(Store(folder, **options))
+        return opened[-1]
+
+    yield make
+    for each in opened:
+        each.close()
+
+
+@pytest.fixture
+def snapstore():
+    """Runs a command in this process, and checks its exit code. Returns click's result."""
+    from click.testing import CliRunner
+
+    from snapshotstore.cli import cli
+
+    def call(*arguments, code=0, **options):
+        result = CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False, **options)
+        assert result.exit_code == code, result.output
+        return result
+
+    return call
+
+
+@pytest.fixture
+def python():
+    """Runs a script in a new process, and checks its exit code."""
+
+    def run(script, *arguments, code=0, **options):
+        command = [sys.executable, "-c", script, *map(str, arguments)]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=180, **options)
+        assert result.returncode == code, result.stderr
+        return result
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def moto():
+    with Moto() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def minio():
+    with Minio() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
