@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from snapshotstore.capture.recorder import Lineage, Retention
@@ -208,6 +209,14 @@ class Store:
     def load(self, run_id: str) -> Snapshot:
         """Raises `RunNotFound`, or `SnapshotExpired`, which carries the summary. A running run loads as it stands."""
         return self.reader.load(run_id)
+
+    def open(self, reference: str | os.PathLike[str]) -> Snapshot:
+        """Like `load`, but also takes the path of an exported snapshot."""
+        if isinstance(reference, str) and not any(mark in reference for mark in "./"):
+            return self.load(reference)
+        from snapshotstore.storage.reading import open_snapshot_file
+
+        return open_snapshot_file(Path(reference))
 
     def summary(self, run_id: str) -> Summary:
         return self.reader.summary(run_id)

@@ -1,0 +1,50 @@
+"""Corpora of real runs: JSON Lines with `id`, `model`, `tools`, OpenAI `messages` and `outcome`, plain or zstd."""
+
+import argparse
+import io
+import json
+from pathlib import Path
+
+import zstandard
+
+DEFAULT_FOLDER = Path(__file__).parents[2] / "shared" / "data" / "runs"
+
+
+def parser(description):
+    arguments = argparse.ArgumentParser(description=description)
+    arguments.add_argument("--corpus", type=Path, default=DEFAULT_FOLDER, help="a corpus file, or a folder of them")
+    return arguments
+
+
+def read(path):
+    with path.open("rb") as file:
+        lines = io.BufferedReader(zstandard.ZstdDecompressor().stream_reader(file)) if path.suffix == ".zst" else file
+        return [json.loads(line) for line in lines]
+
+
+def corpora(path=DEFAULT_FOLDER):
+    """The runs of each corpus, by its name."""
+    files = sorted(path.glob("*.jsonl*")) if path.is_dir() else [path]
+    if not files or not files[0].exists():
+        raise SystemExit(f"no corpus at {path}; name one with --corpus")
+    return {file.name.partition(".")[0]: read(file) for file in files}
+
+
+def record_live(store, source, name="task", **options):
+    """Records one run as a live agent would: each model call gets the whole history so far."""
+    history, calls = [], {}
+    with store.run(name, **options) as run:
+        for message in source["messages"]:
+            if message["role"] == "assistant":
+                run.model_call(model=source["model"], messages=history, tools=source["tools"], response=message)
+                calls = {call["id"]: call["function"] for call in message.get("tool_calls") or []}
+            elif message["role"] == "tool":
+                call = calls[message["tool_call_id"]]
+                run.tool_call(call["name"], json.loads(call["arguments"]), result=message["content"])
+            history.append(message)
+    return run.id
+
+
+def print_table(headings, rows):
+    for row in (headings, ["---"] * len(headings), *rows):
+        print("| " + " | ".join(map(str, row)) + " |")

@@ -1,0 +1,1 @@
+"""Answers about runs: deterministic, offline, and typed for every interface to present."""
