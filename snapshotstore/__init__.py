@@ -19,11 +19,13 @@ if TYPE_CHECKING:
     from snapshotstore.records.snapshot import Snapshot
     from snapshotstore.records.summary import Summary
     from snapshotstore.records.unpacking import Lossy
+    from snapshotstore.replay.cursor import Cursor
     from snapshotstore.store import Store
 
 # Each name is imported when it is first used, so that a program pays only for the parts that it needs.
 _HOMES = {
     "ConfigError": "errors",
+    "Cursor": "replay.cursor",
     "DamagedSnapshot": "errors",
     "Lossy": "records.unpacking",
     "Run": "capture.run",
@@ -44,6 +46,7 @@ _HOMES = {
 
 __all__ = [
     "ConfigError",
+    "Cursor",
     "DamagedSnapshot",
     "Lossy",
     "Run",

@@ -89,6 +89,10 @@ class Body:
         other._finish, other._decoded = simplify if plain else restore, {}
         return other
 
+    @property
+    def is_plain(self) -> bool:
+        return self._finish is simplify
+
     def notes(self, kind: str) -> list[dict[str, Any]]:
         """The lines about the run as a whole."""
         return [note for note in self._lines.notes if note["t"] == kind]
@@ -167,6 +171,13 @@ class Body:
             self._contexts = dict(list(self._contexts.items())[_CONTEXTS // 2 :])
         self._contexts[number] = ids
         return ids
+
+    def message_edit(self, number: int) -> tuple[int | None, list[int | slice]]:
+        """The call that this one's messages edit, and the edit: slices of that call's messages, and new ones."""
+        line = self._lines[position := self._lines.starts[number - 1]]
+        parts = line.get("messages") or []
+        edit = [self._absolute(part, position) if type(part) is int else slice(*part) for part in parts]
+        return number - line["base"] if line.get("base") else None, edit
 
     def _edited(self, base: list[int], position: int) -> list[int]:
         parts = self._lines[position].get("messages") or []

@@ -48,9 +48,13 @@ class Snapshot:
     def __repr__(self) -> str:
         return f"<Snapshot {self.id[:12]} {self.name!r}: {self.status}, {len(self.steps)} steps>"
 
-    @cached_property
+    @property
     def plain(self) -> "Snapshot":
         """The same run with every value as JSON data, for showing and analysing."""
+        return self if self.body.is_plain else self._plain
+
+    @cached_property
+    def _plain(self) -> "Snapshot":
         return Snapshot(self.body.view(plain=True), self.summary)
 
     def fresh(self) -> "Snapshot":

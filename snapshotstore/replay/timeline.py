@@ -1,0 +1,155 @@
+"""A run as every interface shows it: one line for each step, and any one step in full."""
+
+from collections.abc import Collection, Iterator
+from itertools import islice
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from snapshotstore.errors import InvalidInput
+from snapshotstore.providers.messages import Message, read_response
+from snapshotstore.records import steps
+from snapshotstore.records.snapshot import Snapshot
+from snapshotstore.records.steps import STEP_KINDS, ModelStep, Step, Tokens
+from snapshotstore.replay.context import ContextChange, ContextMessage, context_change, newest_user_text, whole_context
+from snapshotstore.replay.previews import brief, call_text, message_text
+
+State = Literal["done", "error", "waiting", "unfinished"]
+"""An open step is "waiting" while its run goes on, and "unfinished" once that has ended."""
+
+
+class StepLine(Struct, kw_only=True):
+    """Each text is one line of bounded length, and is not escaped."""
+
+    number: int
+    kind: str
+    name: str
+    """The model, tool, memory key, channel or kind of decision."""
+    title: str
+    """What was done: a tool's call with its arguments, a decision with its choice."""
+    outcome: str
+    """What came of it: the reply, result, reason or error."""
+    prompt: str = ""
+    """For a model call, what the user had just said."""
+    state: State = "done"
+    offset: float | None = None
+    duration: float | None = None
+    tokens: Tokens | None = None
+    within: int | None = None
+    files_changed: int = 0
+    derived: bool = False
+    masked: bool = False
+    lossy: bool = False
+
+
+class StepDetail(Struct, kw_only=True):
+    line: StepLine
+    fields: dict[str, Any]
+    """Every attribute of the step, whole, as JSON data. A model call's messages are in `context`."""
+    reply: Message | None = None
+    """A model call's response, in the one shape for all providers."""
+    change: ContextChange | None = None
+    context: list[ContextMessage] | None = None
+
+
+def timeline(
+    snapshot: Snapshot, start: int = 1, limit: int | None = None, kinds: Collection[str] | None = None
+) -> list[StepLine]:
+    """The steps from number `start` on. A page reads its own steps only."""
+    return list(islice(step_lines(snapshot, start, kinds), limit))
+
+
+def step_lines(snapshot: Snapshot, start: int = 1, kinds: Collection[str] | None = None) -> Iterator[StepLine]:
+    if unknown := set(kinds or ()) - STEP_KINDS.keys():
+        raise InvalidInput(f"{unknown.pop()!r} is not a kind of step; use one of {', '.join(STEP_KINDS)}")
+    snapshot = snapshot.plain
+    chosen = (snapshot.step(number) for number in range(max(start, 1), len(snapshot.steps) + 1))
+    return (_line(snapshot, step) for step in chosen if not kinds or step.kind in kinds)
+
+
+def step_line(snapshot: Snapshot, number: int) -> StepLine:
+    snapshot = snapshot.plain
+    return _line(snapshot, snapshot.step(number))
+
+
+def step_detail(snapshot: Snapshot, number: int, *, context: bool = True) -> StepDetail:
+    """Without `context`, a model call has only what changed, which costs the same however long the history is."""
+    snapshot = snapshot.plain
+    step = snapshot.step(number)
+    detail = StepDetail(line=_line(snapshot, step), fields=step.as_dict(without=("messages",)))
+    if isinstance(step, ModelStep):
+        detail.reply, detail.change = reply_of(step), context_change(snapshot, number)
+        detail.context = whole_context(snapshot, number, detail.change) if context else None
+    return detail
+
+
+def reply_of(step: ModelStep) -> Message:
+    reply = read_response(step.response)
+    if step.reasoning:
+        reply.reasoning = step.reasoning if isinstance(step.reasoning, str) else brief(step.reasoning, 100_000)
+    return reply
+
+
+def _line(snapshot: Snapshot, step: Step) -> StepLine:
+    name, title, outcome = _words(step)
+    state: State = "done"
+    if not step.finished:
+        state = "waiting" if snapshot.status == "running" else "unfinished"
+        outcome = ""
+    elif (error := step.error_text) is not None:
+        state, outcome = "error", brief(error)
+    line = StepLine(
+        number=step.number,
+        kind=step.kind,
+        name=name,
+        title=title,
+        outcome=outcome,
+        state=state,
+        offset=step.offset,
+        duration=step.duration,
+        within=step.within,
+        derived=step.derived,
+        masked=step.masked,
+        lossy=step.lossy,
+    )
+    if isinstance(step, ModelStep):
+        line.tokens, line.prompt = step.tokens, brief(newest_user_text(snapshot, step.number))
+    elif isinstance(step, steps.ToolStep):
+        line.files_changed = len(step.files or ())
+    elif isinstance(step, steps.EventStep) and step.level == "error":
+        line.state = "error"
+    return line
+
+
+def _optional(value: Any) -> str:
+    return "" if value is None else brief(value)
+
+
+def _words(step: Step) -> tuple[str, str, str]:
+    """The name, title and outcome."""
+    match step:
+        case ModelStep():
+            name = brief(step.model or step.name or "")
+            reply = reply_of(step)
+            return name, name, message_text(reply) or _optional(step.response)
+        case steps.ToolStep():
+            return brief(step.name), call_text(step.name, step.arguments), _optional(step.result)
+        case steps.DecisionStep():
+            name, sure = brief(step.name), step.confidence
+            title = f"{name}: {brief(step.choice)}" + (f" ({sure:.2f})" if isinstance(sure, float) else "")
+            return name, brief(title), _optional(step.reason)
+        case steps.MemoryStep():
+            name = brief(step.key)
+            return name, brief(f"{name} {_optional(step.version)}"), _optional(step.value)
+        case steps.EventStep():
+            name = brief(step.channel)
+            return name, brief(f"{name} {brief(step.level)}: {brief(step.summary)}"), _optional(step.data)
+        case steps.CheckpointStep():
+            return brief(step.name), brief(step.name), _optional(step.state)
+        case steps.ArtifactStep():
+            return brief(step.name), brief(step.name), _optional(step.content)
+        case steps.ValueStep():
+            return brief(step.name), brief(step.name), brief(step.result)
+        case steps.CompactionStep():
+            return "", "history compacted", _optional(step.summary)
+    return "", "", ""
