@@ -171,8 +171,17 @@ class Store:
         self.flush()
         return run_id
 
-    def add(self, drafts: Iterable[RunDraft], *, retention: Retention | None = None) -> list[Added]:
-        """Stores finished runs, as importers do, and returns once they are archived and listed."""
+    def add(
+        self,
+        drafts: Iterable[RunDraft],
+        *,
+        retention: Retention | None = None,
+        on_invalid: Callable[[RunDraft, InvalidInput], None] | None = None,
+    ) -> list[Added]:
+        """Stores finished runs, as importers do, and returns once they are archived and listed.
+
+        With `on_invalid`, a draft that cannot be read is handed to it and left out, and the others go on.
+        """
         with fork_gate:
             from snapshotstore.retention.intake import Added, obstacle, supersede
             from snapshotstore.storage.tombstones import Tombstones
@@ -183,7 +192,13 @@ class Store:
             if reason := obstacle(self.vault, draft, source, tombstones):
                 results.append(Added(draft.id or "", reason))
                 continue
-            results.append(Added(self.recording.add(draft, retention), "added"))
+            try:
+                results.append(Added(self.recording.add(draft, retention), "added"))
+            except InvalidInput as error:
+                if on_invalid is None:
+                    raise
+                on_invalid(draft, error)
+                continue
             sources += [(results[-1], source)] if source and self.vault.indexed else []
         self.flush()
         for source, added in {source: added for added, source in sources}.items():

@@ -66,6 +66,14 @@ class History:
         self._values.packer.flags |= conversation.flags
         return base, parts
 
+    def extend(self, step: int, added: list[Any]) -> tuple[int, Parts]:
+        """Like `describe`, for a call that sent the latest call's messages and then these. It remembers none."""
+        conversation = self._conversations[0]
+        parts: Parts = [[0, None], *(self._append(conversation, message) for message in added)]
+        base, conversation.step, conversation.ids, conversation.shadows = conversation.step, step, [], []
+        self._values.packer.flags |= conversation.flags
+        return base, parts
+
     def _append(self, conversation: _Conversation, message: Any) -> int:
         number, copy = self._response if unchanged(self._response[1], message) else self._values.share(message)
         conversation.ids.append(number)

@@ -134,6 +134,8 @@ class Recorder:
                 at = to_micros(step.started) - started if step.started else None
                 took = None if step.duration is None else round(step.duration * 1e6)
                 marks = {"derived": step.derived or None, "missing": list(step.missing) or None}
+                if step.continues:
+                    marks["continues"] = True
                 writer.step(step.kind, step.fields | marks, at, took, open=not step.finished)
                 latest = max(latest, (at or 0) + (took or 0))
             if draft.status not in STATUSES[1:]:

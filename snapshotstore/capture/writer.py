@@ -98,7 +98,8 @@ class RunWriter:
         if messages is not None:
             if type(messages) is not list:
                 messages = list(messages) if isinstance(messages, list | tuple | deque) else [messages]
-            base, parts = self._history.describe(line["n"], messages)
+            describe = self._history.extend if rest.pop("continues", False) else self._history.describe
+            base, parts = describe(line["n"], messages)
             if base:
                 line["base"] = line["n"] - base
             line["messages"] = parts

@@ -76,7 +76,7 @@ _JSON_ESCAPES = {
 }
 
 
-def _tags(ctx: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+def parse_tags(ctx: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
     tags: dict[str, str] = {}
     for pair in pairs:
         key, equals, value = pair.partition("=")
@@ -96,7 +96,12 @@ def _moment(ctx: click.Context, parameter: click.Parameter, text: str | None) ->
 
 session_option = click.option("--session", help="Runs of this session.")
 tag_option = click.option(
-    "--tag", "tags", multiple=True, metavar="KEY=VALUE", callback=_tags, help="Runs with this tag. May be repeated."
+    "--tag",
+    "tags",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=parse_tags,
+    help="Runs with this tag. May be repeated.",
 )
 since_option = click.option("--since", metavar="TIME", callback=_moment, help="From this time: 2h or 2027-01-02 (UTC).")
 _FILTERS = {

@@ -20,6 +20,8 @@ class StepDraft(Struct):
     finished: bool = True
     derived: bool = False
     missing: tuple[str, ...] = ()
+    continues: bool = False
+    """`messages` holds only what was added to the previous model step's, so a long history need not be in memory."""
 
 
 class RunDraft(Struct, kw_only=True):

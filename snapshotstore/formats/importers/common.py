@@ -1,0 +1,99 @@
+"""What every importer needs: ids, times, outcomes, and what it may ask of the import that it is part of."""
+
+import hashlib
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Protocol
+
+import msgspec
+
+from snapshotstore.formats.sources import Unreadable
+from snapshotstore.records.summary import STATUSES
+
+_encode = msgspec.json.Encoder(order="sorted").encode
+_STATUSES = {
+    **{status: status for status in STATUSES[1:]},
+    **dict.fromkeys(("ok", "pass", "passed", "resolved", "succeeded", "completed", "done", "true"), "success"),
+    **dict.fromkeys(("fail", "failed", "unresolved", "false"), "failure"),
+    "canceled": "cancelled",
+    "running": "interrupted",
+}
+
+
+class Batch(Protocol):
+    def ancestors(self, thread: str) -> tuple[str, ...]:
+        """For a child of the run with this `thread` tag: that run's ancestors and id, or nothing if it is unknown."""
+
+    def latest(self, source: str) -> str | None:
+        """The id of the run that stands for this growing source."""
+
+    def also(self, path: Path) -> None:
+        """Imports a file that belongs with the present one, next."""
+
+    def report(self, problem: Unreadable) -> None:
+        """Notes a record that could not be read, in a file whose other records can."""
+
+
+class ContentId:
+    """A run id from parsed records, so that spacing, key order, encoding and compression do not change it."""
+
+    def __init__(self, *records: Any) -> None:
+        self._digest = hashlib.sha256()
+        for record in records:
+            self.add(record)
+
+    def add(self, record: Any) -> None:
+        try:
+            self._digest.update(_encode(record) + b"\n")
+        except UnicodeEncodeError:
+            self._digest.update(json.dumps(record, sort_keys=True, default=repr).encode() + b"\n")
+
+    def __str__(self) -> str:
+        return self._digest.hexdigest()[:32]
+
+
+def content_id(*records: Any) -> str:
+    return str(ContentId(*records))
+
+
+def moment(value: Any) -> datetime | None:
+    """ISO 8601, which is UTC unless it says otherwise, or Unix time in any unit from seconds to nanoseconds."""
+    try:
+        if isinstance(value, str):
+            found = datetime.fromisoformat(value)
+            return None if not 1970 <= found.year < 9000 else found if found.tzinfo else found.replace(tzinfo=UTC)
+        if type(value) in (int, float) and 1e8 < value < 1e20:
+            while value > 1e11:
+                value /= 1000
+            return datetime.fromtimestamp(value, UTC)
+    except ValueError:
+        pass
+    return None
+
+
+def between(start: datetime | None, end: datetime | None) -> float | None:
+    return None if start is None or end is None else max((end - start).total_seconds(), 0)
+
+
+def seconds(value: Any) -> float | None:
+    return value if type(value) in (int, float) and 0 <= value < 1e9 else None
+
+
+def status_of(outcome: Any) -> str | None:
+    """From a word, a verdict, or a reward from 0 to 1."""
+    if isinstance(outcome, int | float):
+        return "success" if outcome >= 1 else "failure"
+    return _STATUSES.get(outcome.strip().lower()) if isinstance(outcome, str) else None
+
+
+def word(value: Any) -> str | None:
+    return (str(value) or None) if isinstance(value, str | int | float) else None
+
+
+def tags_of(**values: Any) -> dict[str, str]:
+    return {name: text for name, value in values.items() if (text := word(value))}
+
+
+def without(record: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: value for name, value in record.items() if name not in names}

@@ -1,0 +1,84 @@
+"""OpenAI and Anthropic message lists and request bodies: one run for each."""
+
+import re
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+from snapshotstore.formats.importers.common import Batch, content_id, moment, status_of, tags_of, without, word
+from snapshotstore.formats.sources import Source, Unreadable
+from snapshotstore.providers.conversation import conversation_input, conversation_output, conversation_steps
+from snapshotstore.providers.shapes import first, mapping, string
+from snapshotstore.records.drafts import RunDraft
+
+_LISTS = ("messages", "traj", "conversation", "history", "contents", "input")
+_TRIAL = re.compile(r"(.+?)[-_./ ](?:trial|attempt|epoch|seed)[-_ ]?(\d+)", re.I)
+_MOST_TAGS = 48
+
+
+def is_message(record: Any) -> bool:
+    return isinstance(record, dict) and "role" in record
+
+
+def _list_name(record: dict[str, Any]) -> str | None:
+    return next((name for name in _LISTS if _is_history(record.get(name))), None)
+
+
+def _is_history(value: Any) -> bool:
+    return isinstance(value, list) and any(map(is_message, value))
+
+
+def recognises(record: Any) -> bool:
+    if isinstance(record, list):
+        return _is_history(record) or (bool(record) and recognises(record[0]))
+    return is_message(record) or _list_name(_request(record)) is not None
+
+
+def _request(record: Any) -> dict[str, Any]:
+    """The batch APIs wrap each request: OpenAI's in `body`, and Anthropic's in `params`."""
+    record = mapping(record)
+    inner = mapping(first(record, "body", "params", "request"))
+    return without(record, "body", "params", "request") | inner if _list_name(inner) else record
+
+
+def drafts(source: Source, batch: Batch) -> Iterator[RunDraft]:
+    records = source.records(batch.report)
+    for record in records:
+        if is_message(record):  # one message on each line
+            yield draft({"messages": list(chain([record], records))})
+            return
+        for entry in record if isinstance(record, list) and not _is_history(record) else [record]:
+            request = {"messages": entry} if isinstance(entry, list) else _request(entry)
+            if _list_name(request):
+                yield draft(request)
+            else:
+                cause = "no conversation here; expected a list of messages with roles, or an object with `messages`"
+                batch.report(Unreadable(cause, source.line))
+
+
+def draft(record: dict[str, Any]) -> RunDraft:
+    key = _list_name(record) or "messages"
+    messages = record[key]
+    given = word(first(record, "id", "custom_id", "instance_id"))
+    trial = _TRIAL.fullmatch(given or "")
+    task = word(record.get("task_id")) or (trial[1] if trial else given)
+    own = dict(list(mapping(record.get("tags")).items())[:_MOST_TAGS])
+    tags = tags_of(task=task, trial=trial[2] if trial else record.get("trial"), id=given, source=record.get("source"))
+    system = first(record, "system", "instructions", "systemInstruction", "system_instruction")
+    tools = first(record, "tools", "functions")
+    outcome = next(filter(None, map(status_of, map(record.get, ("outcome", "status", "resolved", "reward")))), None)
+    started = moment(first(record, "started", "created_at", "created", "timestamp"))
+    return RunDraft(
+        id=content_id("conversation", record),
+        imported_from="conversation",
+        name=word(record.get("name")) or (f"task-{task}" if task and task.isdecimal() else task) or "conversation",
+        steps=conversation_steps(messages, tools=tools, model=string(record.get("model")) or None, system=system),
+        input=conversation_input(messages),
+        output=conversation_output(messages),
+        context=without(record, key, "tools", "functions", "system", "model", "outcome", "id", "source") or None,
+        status=outcome or "success",
+        started=started,
+        session=word(first(record, "session", "session_id")),
+        tags=tags | tags_of(**own),
+        missing=("times",) if outcome else ("times", "outcome"),
+    )

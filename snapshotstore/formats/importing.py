@@ -1,0 +1,254 @@
+"""Brings files into a store: recognises each one's format, and keeps one bad file from stopping the rest."""
+
+import contextlib
+import tempfile
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
+from importlib import import_module
+from itertools import islice
+from pathlib import Path
+from types import ModuleType
+from typing import IO, NamedTuple
+
+from msgspec import Struct, field
+
+from snapshotstore.errors import DamagedSnapshot, InvalidInput, LimitExceeded
+from snapshotstore.formats.importers import FORMATS
+from snapshotstore.formats.sources import MAX_FILE_BYTES, Source, Unreadable
+from snapshotstore.records.drafts import RunDraft, StepDraft
+from snapshotstore.records.words import MAX_TAGS
+from snapshotstore.store import Store
+
+_RECORDS_TO_RECOGNISE = 50
+# What a record of an unforeseen shape raises, wherever an importer meets it.
+_MISSHAPEN = (AttributeError, TypeError, LookupError, ValueError, ArithmeticError, RecursionError)
+
+
+class Input(NamedTuple):
+    file: Path | IO[bytes]
+    named: bool = True
+    """False for a file that was found in a folder, which is passed over if it holds no runs."""
+
+
+class Problem(Struct):
+    file: str
+    line: int | None
+    cause: str
+
+
+class ImportedRun(Struct):
+    id: str
+    file: str
+    format: str
+    outcome: str
+    """One of "added", "present", "erased" and "superseded"."""
+    supersedes: list[str] = []
+
+
+class ImportReport(Struct):
+    runs: list[ImportedRun] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    notes: list[Problem] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    """Files in the given folders that are in no known format."""
+    whole_until: datetime | None = None
+    """When the first of the added runs is due to be downgraded."""
+
+
+def import_files(
+    store: Store,
+    inputs: Iterable[Input],
+    *,
+    format: str | None = None,
+    tags: dict[str, str] | None = None,
+    retention: str | None = None,
+    on_progress: Callable[[float], None] = lambda files_done: None,
+) -> ImportReport:
+    store.recording.recorder.lifetimes(retention)
+    batch = _Batch(store, inputs, format, tags or {}, on_progress)
+    results = store.add(batch.drafts(), retention=retention, on_invalid=batch.withdraw)
+    for run, result in zip(batch.offered, results, strict=True):
+        run.outcome, run.supersedes = result.outcome, result.supersedes
+    report = batch.result
+    replaced = {run_id for run in report.runs for run_id in run.supersedes}
+    added = (run.id for run in report.runs if run.outcome == "added" and run.id not in replaced)
+    deadlines = (found.summary.deadlines.full for found in map(store.reader.locate, islice(added, 1)) if found)
+    report.whole_until = min(deadlines, default=None)
+    return report
+
+
+class _ParentComesLater(Exception):
+    pass
+
+
+class _Known(NamedTuple):
+    lineage: tuple[str, ...]
+    ended: datetime | None
+
+
+class _Batch:
+    def __init__(
+        self,
+        store: Store,
+        inputs: Iterable[Input],
+        format: str | None,
+        tags: dict[str, str],
+        on_progress: Callable[[float], None],
+    ) -> None:
+        self.result = ImportReport()
+        self.offered: list[ImportedRun] = []
+        self._store, self._format, self._tags, self._on_progress = store, format, tags, on_progress
+        self._queue = deque(inputs)
+        self._done: set[Path | IO[bytes]] = set()
+        self._waiting: dict[str, list[Input]] = {}
+        self._threads: dict[str, tuple[str, ...]] = {}
+        self._sources: dict[str, _Known | None] = {}
+        self._name = ""
+
+    def ancestors(self, thread: str) -> tuple[str, ...]:
+        if thread not in self._threads:
+            raise _ParentComesLater(thread)
+        return self._threads[thread]
+
+    def latest(self, source: str) -> str | None:
+        known = self._known(source)
+        return known.lineage[-1] if known else None
+
+    def also(self, path: Path) -> None:
+        self._queue.appendleft(Input(path, named=False))
+
+    def report(self, problem: Exception) -> None:
+        self.result.problems.append(Problem(self._name, getattr(problem, "line", None), str(problem)))
+
+    def withdraw(self, draft: RunDraft, problem: InvalidInput) -> None:
+        self.offered.pop()
+        self.result.runs.pop()
+        self._sources.pop(draft.source or "", None)
+        self._threads.pop(draft.tags.get("thread", ""), None)
+        self.report(problem)
+
+    def _stored(self, **conditions: object) -> _Known | None:
+        found = self._store.runs(limit=1, **conditions)
+        return _Known((*found[0].ancestors, found[0].id), found[0].ended) if found else None
+
+    def _known(self, source: str) -> _Known | None:
+        if source not in self._sources:
+            self._sources[source] = self._stored(source=source)
+        return self._sources[source]
+
+    def drafts(self) -> Iterator[RunDraft]:
+        while self._queue or self._waiting:
+            if not self._queue:  # Their parents are not among these files.
+                thread = next(iter(self._waiting))
+                known = self._stored(tags={"thread": thread})
+                self._meet(thread, known.lineage if known else ())
+            given = self._queue.popleft()
+            key = given.file.resolve() if isinstance(given.file, Path) else given.file
+            if key in self._done:
+                continue
+            self._name = str(given.file) if isinstance(given.file, Path) else "standard input"
+            try:
+                with _opened(given.file) as file:
+                    yield from self._file_drafts(file, given)
+            except _ParentComesLater as later:
+                self._waiting.setdefault(later.args[0], []).append(given)
+                continue
+            except OSError as error:
+                self.report(InvalidInput(f"{error.strerror or error}; check the path"))
+            except (InvalidInput, DamagedSnapshot) as error:
+                self.report(error)
+            self._done.add(key)
+            self._on_progress(len(self._done))
+
+    def _meet(self, thread: str, lineage: tuple[str, ...]) -> None:
+        self._threads[thread] = lineage
+        self._queue.extendleft(reversed(self._waiting.pop(thread, [])))
+
+    def _file_drafts(self, file: IO[bytes], given: Input) -> Iterator[RunDraft]:
+        source = Source(file, given.file if isinstance(given.file, Path) else None)
+        source.on_progress = lambda share: self._on_progress(len(self._done) + min(share, 1))
+        with _located(source):
+            name = self._recognised(source, given)
+            for draft in _importer(name).drafts(source, self) if name else ():
+                if self._offer(draft, source, name or ""):
+                    draft.steps = _located_steps(draft.steps, source)
+                    yield draft
+        if source.cut_line and name:
+            self.result.notes.append(Problem(self._name, source.cut_line, "left out, because it is unfinished"))
+
+    def _recognised(self, source: Source, given: Input) -> str | None:
+        if self._format and given.named:
+            return self._format
+        if name := recognise(source, (self._format,) if self._format else FORMATS):
+            return name
+        if not given.named:
+            self.result.skipped.append(self._name)
+            return None
+        if next(source.records(), None) is None:
+            raise Unreadable("it is empty")
+        raise Unreadable(f"its JSON is in no known format; name one with --format ({', '.join(FORMATS)})")
+
+    def _offer(self, draft: RunDraft, source: Source, name: str) -> bool:
+        run = ImportedRun(draft.id or "", self._name, name, "superseded")
+        self.result.runs.append(run)
+        known = self._known(draft.source) if draft.source else None
+        # An old copy of a transcript must not replace the longer one.
+        stale = bool(known and known.ended and draft.ended and known.ended > draft.ended)
+        if known is None or not stale:
+            known = _Known((*draft.ancestors, run.id), draft.ended)
+        if draft.source:
+            self._sources[draft.source] = known
+        if thread := draft.tags.get("thread"):
+            self._meet(thread, known.lineage)
+        if stale and known.lineage[-1] != run.id:
+            return False
+        if source.path and name != "snapshot" and len(draft.tags) + len(self._tags) < MAX_TAGS:
+            draft.tags = {"file": source.path.name} | draft.tags
+        draft.tags = draft.tags | self._tags
+        self.offered.append(run)
+        return True
+
+
+def _importer(name: str) -> ModuleType:
+    return import_module(f"snapshotstore.formats.importers.{name.replace('-', '_')}")
+
+
+def recognise(source: Source, candidates: tuple[str, ...] = FORMATS) -> str | None:
+    for name in ("snapshot", "otlp"):
+        if name in candidates and _importer(name).recognises_bytes(source):
+            return name
+    for record in islice(source.records(lambda problem: None), _RECORDS_TO_RECOGNISE):
+        for name in candidates:
+            if _importer(name).recognises(record):
+                return name
+    return None
+
+
+@contextlib.contextmanager
+def _opened(given: Path | IO[bytes]) -> Iterator[IO[bytes]]:
+    with contextlib.ExitStack() as stack:
+        file = stack.enter_context(given.open("rb")) if isinstance(given, Path) else given
+        if not file.seekable():  # Importers read twice. The copy has no name, so it cannot be left behind.
+            copy = stack.enter_context(tempfile.TemporaryFile())
+            while block := file.read(2**20):
+                if copy.write(block) and copy.tell() > MAX_FILE_BYTES:
+                    raise LimitExceeded(f"it holds more than the limit of {MAX_FILE_BYTES >> 30} GiB; split it")
+            file = copy
+        yield file
+
+
+@contextlib.contextmanager
+def _located(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except InvalidInput:
+        raise
+    except _MISSHAPEN as error:
+        cause = f"a record is not shaped as its format requires ({type(error).__name__}: {error}); check --format"
+        raise Unreadable(cause, source.line) from error
+
+
+def _located_steps(steps: Iterable[StepDraft], source: Source) -> Iterator[StepDraft]:
+    with _located(source):
+        yield from steps

@@ -1,0 +1,58 @@
+"""Where the files to import are, and which of them have changed."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from snapshotstore.errors import InvalidInput
+from snapshotstore.formats.importing import Input
+
+_SUFFIX = re.compile(r"\.(jsonl?|ndjson|traj|pb|binpb|otlp)(\.(gz|zst|zstd))?$", re.I)
+# name -> (the variable that moves its home, its home, the folders in it)
+USUAL_FOLDERS = {
+    "claude-code": ("CLAUDE_CONFIG_DIR", "~/.claude", ("projects",)),
+    "codex": ("CODEX_HOME", "~/.codex", ("sessions", "archived_sessions")),
+}
+
+
+def usual_folders(name: str) -> list[Path]:
+    variable, default, inner = USUAL_FOLDERS[name]
+    home = Path(os.environ.get(variable) or default).expanduser()
+    if not (found := [home / folder for folder in inner if (home / folder).is_dir()]):
+        raise InvalidInput(f"there is no {home / inner[0]}; set {variable}, or give the folder's path")
+    return found
+
+
+def inputs_at(paths: Iterable[Path], *, outside: Path) -> Iterator[Input]:
+    """`outside` is the store's home, which a folder may contain."""
+    for path in paths:
+        if not path.is_dir():
+            yield Input(path)
+            continue
+        unlisted: list[OSError] = []
+        for folder, inner, names in os.walk(path, onerror=unlisted.append):
+            inner[:] = sorted(name for name in inner if Path(folder, name).resolve() != outside.resolve())
+            files = (Path(folder, name) for name in sorted(names) if _SUFFIX.search(name) and name[:2] != "._")
+            yield from (Input(file, named=False) for file in files if file.is_file())
+        yield from (Input(Path(error.filename)) for error in unlisted)
+
+
+class Changes:
+    """Tells which files are new or have been written to since it was last asked."""
+
+    def __init__(self) -> None:
+        self._seen: dict[Path, tuple[int, int] | None] = {}
+
+    def among(self, inputs: Iterable[Input]) -> list[Input]:
+        return [given for given in inputs if isinstance(given.file, Path) and self._changed(given.file)]
+
+    def _changed(self, path: Path) -> bool:
+        try:
+            status = path.stat()
+            state = (status.st_size, status.st_mtime_ns)
+        except OSError:
+            state = None
+        changed = path not in self._seen or self._seen[path] != state
+        self._seen[path] = state
+        return changed

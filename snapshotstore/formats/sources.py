@@ -1,0 +1,202 @@
+"""Files as people have them, read as a series of JSON records."""
+
+import codecs
+import gzip
+import json
+import os
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+import zstandard
+
+from snapshotstore.errors import InvalidInput, LimitExceeded
+from snapshotstore.providers.shapes import decode_json
+
+MAX_FILE_BYTES = 2 * 2**30
+MAX_RECORD_BYTES = 256 * 2**20
+"""For one line, or one document that spans lines."""
+_BLOCK = 2**20
+_KEPT_BYTES = 8 * 2**20
+_ZSTD_INPUT = 2**10  # zstandard cannot bound a step's output, and this much unpacks to at most 32 MiB
+_ZSTD_START = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")
+_NOT_SPACE = re.compile(r"[^\s\ufeff]")
+
+
+class Unreadable(InvalidInput):
+    def __init__(self, cause: str, line: int | None = None) -> None:
+        super().__init__(cause)
+        self.line = line
+
+
+class Source:
+    """One input, which can be read many times. It is read as far as it went when it was opened."""
+
+    def __init__(self, file: IO[bytes], path: Path | None = None) -> None:
+        self.file, self.path = file, path
+        self.size = file.seek(0, os.SEEK_END)
+        self.start = self._read(0, 4)
+        self.line: int | None = None
+        """Of the latest record, if the file has a record on each line."""
+        self.cut_line: int | None = None
+        """The last line, if its writer has not finished it."""
+        self.on_progress: Callable[[float], None] = lambda share: None
+        self._kept: list[tuple[int | None, Any]] | None = None
+
+    def _read(self, position: int, length: int) -> bytes:
+        self.file.seek(position)
+        return self.file.read(min(length, self.size - position))
+
+    def _stored(self) -> Iterator[bytes]:
+        return (self._read(position, _BLOCK) for position in range(0, self.size, _BLOCK))
+
+    def _gunzipped(self) -> Iterator[bytes]:
+        self.file.seek(0)
+        with gzip.GzipFile(fileobj=self.file, mode="rb") as unpacked:
+            while block := unpacked.read(_BLOCK):
+                yield block
+
+    def _unzstded(self) -> Iterator[bytes]:
+        """A frame at a time, because zstandard's file reader takes a truncated frame for a whole one."""
+        decompressor = zstandard.ZstdDecompressor(max_window_size=2**31)
+        frame = decompressor.decompressobj()
+        for position in range(0, self.size, _ZSTD_INPUT):
+            data = self._read(position, _ZSTD_INPUT)
+            while data:
+                frame = decompressor.decompressobj() if frame.eof else frame
+                if block := frame.decompress(data):
+                    yield block
+                data = frame.unused_data if frame.eof else b""
+        if not frame.eof:
+            raise EOFError("it ends inside a frame")
+
+    @cached_property
+    def _unpack(self) -> Callable[[], Iterator[bytes]]:
+        if self.start.startswith(b"\x1f\x8b"):
+            return self._gunzipped
+        return self._unzstded if _ZSTD_START.match(self.start) else self._stored
+
+    @cached_property
+    def length(self) -> int:
+        """Once decompressed. Measuring first refuses a damaged or oversized file before any of it is stored."""
+        length = self.size
+        if self._unpack != self._stored:
+            length = 0
+            try:
+                for block in self._unpack():
+                    if (length := length + len(block)) > MAX_FILE_BYTES:
+                        break
+            except (EOFError, zlib.error, gzip.BadGzipFile, zstandard.ZstdError) as error:
+                raise Unreadable(f"its compressed data is cut short or damaged ({error}); copy it again") from None
+        if length > MAX_FILE_BYTES:
+            raise LimitExceeded(f"it holds more than the limit of {MAX_FILE_BYTES >> 30} GiB; split it")
+        return length
+
+    @cached_property
+    def head(self) -> bytes:
+        """The first bytes, decompressed."""
+        return next(self._unpack())[:256] if self.length else b""
+
+    def read(self) -> bytes:
+        """All of it, decompressed."""
+        if self.length > MAX_RECORD_BYTES:
+            raise LimitExceeded(
+                f"it is not JSON Lines, and is over the limit of {MAX_RECORD_BYTES >> 20} MiB for one document; "
+                "write one record on each line"
+            )
+        return b"".join(self._unpack())
+
+    def _lines(self) -> Iterator[tuple[int, bytes, bool]]:
+        """Each line that is not blank, as UTF-8, with its number and whether it was ended."""
+        blocks = self._unpack()
+        if (encoding := json.detect_encoding(self.head)) != "utf-8":
+            blocks = map(str.encode, codecs.iterdecode(blocks, encoding))
+        number, done, rest = 1, 0, bytearray()
+        for block in blocks:
+            done += len(block)
+            self.on_progress(done / self.length)
+            end = block.rfind(b"\n") + 1
+            if len(rest) + (block.find(b"\n") if end else len(block)) > MAX_RECORD_BYTES:
+                cause = f"the line is over the limit of {MAX_RECORD_BYTES >> 20} MiB; write one record on each line"
+                raise Unreadable(cause, number)
+            if not end:
+                rest += block
+                continue
+            whole, rest = bytes(rest) + block[:end], bytearray(block[end:])
+            if whole.isspace():
+                number += whole.count(b"\n")
+                continue
+            for line in whole.split(b"\n")[:-1]:
+                if line and not line.isspace():
+                    yield number, line, True
+                number += 1
+        if rest.strip():
+            yield number, bytes(rest), False
+
+    def records(self, on_error: Callable[[Unreadable], None] | None = None) -> Iterator[Any]:
+        """The lines of a JSON Lines file, or its documents. With `on_error`, a bad line does not end the reading."""
+        for self.line, record in self._kept or self._parse(on_error):
+            yield record
+        self.line = None
+
+    def _parse(self, on_error: Callable[[Unreadable], None] | None) -> Iterator[tuple[int | None, Any]]:
+        kept: list[tuple[int | None, Any]] | None = [] if self.length <= _KEPT_BYTES else None
+        first = True
+        for number, line, ended in self._lines():
+            try:
+                record = decode_json(line)
+            except (ValueError, RecursionError) as error:
+                if first and not self._has_lines():
+                    self._kept = [(None, document) for document in self._documents()]
+                    yield from self._kept
+                    return
+                if not ended:
+                    self.cut_line = number
+                    break
+                if on_error is None:
+                    raise _not_json(error, number) from None
+                kept = None
+                on_error(_not_json(error, number))
+                continue
+            first = False
+            if kept is not None:
+                kept.append((number, record))
+            yield number, record
+        self._kept = kept
+
+    def _has_lines(self) -> bool:
+        """Whether it is JSON Lines in spite of a bad first line."""
+        lines = self._lines()
+        first, second = next(lines)[1].strip(), next(lines, (0, b""))[1].rstrip()
+        return second.startswith(b'{"') and second.endswith(b"}") and not first.startswith(b"[")
+
+    def _documents(self) -> Iterator[Any]:
+        data = self.read()
+        try:
+            yield decode_json(data)
+        except (ValueError, RecursionError):
+            try:  # `jq .` writes one indented document after another.
+                text, position, decoder = data.decode(json.detect_encoding(data)), 0, json.JSONDecoder()
+                while start := _NOT_SPACE.search(text, position):
+                    document, position = decoder.raw_decode(text, start.start())
+                    yield document
+            except json.JSONDecodeError as error:
+                raise _not_json(error, error.lineno) from None
+            except UnicodeDecodeError as error:
+                raise _not_json(error, data.count(b"\n", 0, error.start) + 1) from None
+            except (ValueError, RecursionError) as error:
+                raise _not_json(error, None) from None
+
+
+def _not_json(error: Exception, line: int | None) -> Unreadable:
+    if isinstance(error, UnicodeError):
+        return Unreadable("it is not UTF-8 text; save it as UTF-8", line)
+    if isinstance(error, RecursionError):
+        return Unreadable("its JSON is nested too deeply to read", line)
+    cause = (
+        f"{error.msg.removesuffix(' at')} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
+    )
+    return Unreadable(f"not valid JSON ({cause}); correct it and import again", line)
