@@ -118,6 +118,13 @@ class CaptureConfig(Section, frozen=True):
     flush_on_sigterm: bool = True
 
 
+class ToolsConfig(Section, frozen=True):
+    """What `@tool(effects=, requires=)` declares, by a tool's name or a pattern such as "get_*"."""
+
+    effects: dict[str, bool] = {}
+    requires: dict[str, str | list[str]] = {}
+
+
 class Config(Section, frozen=True):
     read_only: bool = False
     hash_key: str | None = None
@@ -126,6 +133,7 @@ class Config(Section, frozen=True):
     retention: RetentionConfig = field(default_factory=RetentionConfig)
     masking: MaskingConfig = field(default_factory=MaskingConfig)
     capture: CaptureConfig = field(default_factory=CaptureConfig)
+    tools: ToolsConfig = field(default_factory=ToolsConfig)
 
 
 def find_home(home: str | os.PathLike[str] | None = None) -> Path:

@@ -245,7 +245,7 @@ class Store:
     ) -> RunFilter:
         """A `RunFilter` from values as callers have them: times such as "2h", and words as they were recorded."""
         masker = self.recording.recorder.masker
-        for name in ("name", "session", "label", "correlation_id", "source", "memory_key"):
+        for name in ("name", "session", "label", "correlation_id", "source", "memory_key", "memory_written"):
             if conditions.get(name) is not None:
                 conditions[name] = words(conditions[name], masker)
         since, until = (None if moment is None else parse_moment(moment, self.now()) for moment in (since, until))

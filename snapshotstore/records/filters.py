@@ -29,6 +29,8 @@ class RunFilter(Struct, frozen=True, kw_only=True):
     output_hash: str | None = None
     source: str | None = None
     memory_key: str | None = None
+    memory_written: str | None = None
+    """Runs that wrote this memory key."""
     held: bool | None = None
     with_events: bool = False
     with_decisions: bool = False
@@ -47,6 +49,7 @@ class RunFilter(Struct, frozen=True, kw_only=True):
             and (self.until is None or run.started < self.until)
             and self.descendant_of in (None, *run.ancestors)
             and (self.memory_key is None or any(use.key == self.memory_key for use in run.memory))
+            and (self.memory_written is None or any(use.write and use.key == self.memory_written for use in run.memory))
             and self.held in (None, run.held)
             and (not self.with_events or run.events > 0)
             and (not self.with_decisions or run.decision_count > 0)
@@ -56,6 +59,7 @@ class RunFilter(Struct, frozen=True, kw_only=True):
     def facets(self) -> list[str]:
         """What a matching run is indexed under, the most selective first."""
         found = [facet("family", run_id) for run_id in (self.parent_id, self.descendant_of) if run_id]
+        found += [facet("written", self.memory_written)] if self.memory_written is not None else []
         found += [facet("memory", self.memory_key)] if self.memory_key is not None else []
         own = [facet(name, value) for name in _OWN_FIELDS if (value := getattr(self, name)) is not None]
         flags = {"held": self.held, "events": self.with_events, "decisions": self.with_decisions}
@@ -70,5 +74,6 @@ def facets_of(run: Summary) -> set[str]:
     found.update(facet("family", run_id) for run_id in run.ancestors)
     found.update(facet("tag", *tag) for tag in run.tags.items())
     found.update(facet("memory", use.key) for use in run.memory)
+    found.update(facet("written", use.key) for use in run.memory if use.write)
     flags = {"held": run.held, "events": run.events, "decisions": run.decision_count}
     return found | {facet("has", name) for name, present in flags.items() if present}
