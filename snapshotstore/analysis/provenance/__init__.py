@@ -1,0 +1,1 @@
+"""Where the values that an agent used came from."""

@@ -1,0 +1,259 @@
+"""One pass over a run of any shape: what the model said, what was done, and what it had to go on."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from snapshotstore.analysis.actions import Action, clip, failure_in
+from snapshotstore.analysis.effects import call_effect, required_checks
+from snapshotstore.analysis.shell import files_written_by, read_script, shell_command
+from snapshotstore.config import ToolsConfig
+from snapshotstore.providers.messages import (
+    Message,
+    ToolCall,
+    content_text,
+    read_message,
+    read_response,
+    text_actions,
+    tools_to_openai,
+)
+from snapshotstore.providers.pairing import Pairing
+from snapshotstore.providers.shapes import parsed
+from snapshotstore.records.snapshot import Snapshot
+from snapshotstore.records.steps import DecisionStep, MemoryStep, ModelStep, Step, ToolStep
+
+SourceKind = Literal["user", "input", "result", "memory", "state", "instructions", "tools", "written", "model"]
+_STATE_FIELDS = {"value": "result", "checkpoint": "state", "event": "data", "decision": "context"}
+
+
+class Source(Struct, eq=False):
+    """Something that a value may have come from. Those of kind "model" are the model's own words."""
+
+    kind: SourceKind
+    step: int
+    """0 is the start of the run."""
+    path: str
+    value: Any
+    name: str = ""
+    action: Action | None = None
+    message_ids: list[int] = []
+    """The messages that carried it to the model."""
+    shown_at: int | None = None
+
+
+class Turn(Struct, eq=False):
+    step: ModelStep
+    message: Message
+    entered: list[int]
+    """The ids of the messages that no earlier call had."""
+    sees_all: bool
+    """Whether every message so far was still in its context."""
+    offered: dict[str, str]
+    """The tools' descriptions, by name."""
+    actions: list[Action] = []
+    after_user: bool = False
+
+
+class Story:
+    def __init__(self, snapshot: Snapshot, config: ToolsConfig | None = None) -> None:
+        self.snapshot, self.config = snapshot.plain, config
+        self.sources: list[Source] = []
+        self.actions: list[Action] = []
+        self.turns: dict[int, Turn] = {}
+        self.decisions: list[DecisionStep] = []
+        self.memory: list[MemoryStep] = []
+        self.carried: dict[int, list[Source]] = {}
+        """What each message holds."""
+        self._by_text: dict[tuple[str, str], Source] = {}
+        self._results: dict[Action, Source] = {}
+        self._pairing = Pairing[Action]()
+        self._asked: list[tuple[ToolCall, Action]] = []
+        self._fenced: tuple[Turn, str] | None = None
+        self._unshown: list[Action] = []
+        self._previous: list[int] = []
+        self._tools: Any = None
+        self._offered: dict[str, str] = {}
+        self._script_writes: dict[str, list[str]] = {}
+        self._add("input", 0, "input", self.snapshot.input)
+        self._add("state", 0, "context", self.snapshot.context, "context")
+        for step in self.snapshot.steps:
+            self._read(step)
+        if self._fenced and any(action.command and not action.recorded for action in self.actions):
+            self._act_on_fence(*self._fenced)
+        self.actions.sort(key=lambda action: action.step)
+
+    def _add(self, kind: SourceKind, step: int, path: str, value: Any, name: str = "", **more: Any) -> Source:
+        source = Source(kind, step, path, value, name, **more)
+        if value is not None:
+            self.sources.append(source)
+        return source
+
+    def _read(self, step: Step) -> None:
+        if isinstance(step, ModelStep):
+            self._model(step)
+        elif isinstance(step, ToolStep):
+            self._tool(step)
+        elif isinstance(step, MemoryStep):
+            self.memory.append(step)
+            if step.kind == "memory_read":
+                version = "" if step.version is None else f" {clip(step.version, 40)}"
+                self._add("memory", step.number, "value", step.value, clip(step.key, 60) + version)
+        elif field := _STATE_FIELDS.get(step.kind):
+            name = f"{step.kind} {clip(getattr(step, 'name', None) or getattr(step, 'channel', ''), 40)}"
+            self._add("state", step.number, field, getattr(step, field), name)
+            if isinstance(step, DecisionStep):
+                self.decisions.append(step)
+
+    def _model(self, step: ModelStep) -> None:
+        number, ids, known = step.number, step.message_ids(), len(self._previous)
+        grew = ids[:known] == self._previous
+        unseen = set(ids[known:] if grew else ids).difference(self.carried)
+        entered, sources_before = [], len(self.sources)
+        for position in range(len(ids) - 1, -1, -1):
+            if not unseen:
+                break
+            if ids[position] in unseen:
+                unseen.remove(ids[position])
+                entered.append(position)
+        for position in reversed(entered):
+            self._message(number, position, ids[position])
+        if (system := step.system) is not None:
+            self._once("instructions", number, "system", content_text(system))
+        if (tools := step.tools) is not self._tools and tools != self._tools:
+            declared = [tool["function"] for tool in tools_to_openai(tools)]
+            self._tools, self._offered = tools, {tool["name"]: str(tool.get("description", "")) for tool in declared}
+            self._once("tools", number, "tools", content_text(tools))
+        params = step.params if isinstance(step.params, dict) else {}
+        if step.wrapped and params:
+            self._once("instructions", number, "params", content_text(params))
+        kept_by_provider = bool(params.get("previous_response_id") or params.get("conversation"))
+        sees_all = kept_by_provider or (grew and (not self.turns or next(reversed(self.turns.values())).sees_all))
+        message = read_response(step.response)
+        message.reasoning = message.reasoning or content_text(step.reasoning)
+        turn = self.turns[number] = Turn(step, message, [ids[at] for at in entered], sees_all, self._offered)
+        turn.after_user = any(source.kind == "user" for source in self.sources[sources_before:])
+        self._previous, self._unshown = ids, []
+        self._once("model", number, "response", _own_words(message)).shown_at = number
+        self._asked = [(call, self._action(number, turn, call.name, call.arguments)) for call in message.tool_calls]
+        self._pairing.ask(self._asked)
+        commands = [] if message.tool_calls or self._offered else text_actions(message.text)
+        self._fenced = (turn, commands[0]) if len(commands) == 1 else None
+
+    def _once(self, kind: SourceKind, step: int, path: str, text: str) -> Source:
+        """A message that is sent again with another cache marker is still the same source."""
+        if (kind, text) not in self._by_text:
+            self._by_text[kind, text] = self._add(kind, step, path, text or None, shown_at=step)
+        return self._by_text[kind, text]
+
+    def _message(self, step: int, position: int, message_id: int) -> None:
+        message, path = read_message(self.snapshot.message(message_id)), f"messages[{position}]"
+        sources = []
+        for result in message.tool_results:
+            action, text = self._pairing.answer(result), content_text(result.content)
+            action = action or next((each for each in self._unshown if each.text == text), None)
+            sources.append(self._shown_result(action, step, path, result.content, result.is_error))
+        if message.role == "assistant":
+            sources.append(self._once("model", step, path, _own_words(message)))
+        elif message.role == "system":
+            sources.append(self._once("instructions", step, path, message.text))
+        elif message.text:
+            action = self._answered_by(message.text)
+            reply = self._shown_result(action, step, path, message.text, False) if action else None
+            known = self._by_text.get(("result", message.text))
+            sources.append(reply or known or self._once("user", step, path, message.text))
+        for source in sources:
+            source.message_ids.append(message_id)
+        self.carried[message_id] = sources
+
+    def _answered_by(self, text: str) -> Action | None:
+        """The action whose result came back as a user's message, as it does for an agent without tool calling."""
+        if self._fenced:
+            (turn, command), self._fenced = self._fenced, None
+            if text.lstrip().startswith("<") or not text.rstrip().endswith("?"):
+                return self._act_on_fence(turn, command)
+        for action in self._unshown:
+            if action.text == text or (len(action.text) > 12 and action.text[:200] in text):
+                self._unshown.remove(action)
+                return action
+        return None
+
+    def _act_on_fence(self, turn: Turn, command: str) -> Action:
+        return self._action(turn.step.number, turn, "bash", {"command": command})
+
+    def _shown_result(self, action: Action | None, step: int, path: str, content: Any, is_error: bool) -> Source:
+        text = content_text(content)
+        if action is None:
+            return self._once("result", step, path, text)
+        if not action.answered:
+            self._answer(action, content, clip(text, 120) if is_error else None)
+        source = self._results.get(action)
+        if source is None or (text != action.text and parsed(text) != action.result):
+            source = self._add("result", step, path, text, action.name, action=action)
+        source.shown_at = source.shown_at or step
+        self._by_text["result", text] = source
+        return source
+
+    def _action(self, step: int, turn: Turn | None, name: str, arguments: Any) -> Action:
+        command = shell_command(name, arguments)
+        script = None if command is None else read_script(command)
+        if script:
+            written = list(script.writes)
+            if script.bodies and written:
+                self._script_writes[written[0]] = files_written_by(script.bodies[0])
+            if by_program := [path for file in script.runs for path in self._script_writes.get(file, ())]:
+                script.writes += by_program
+                script.change = f"runs {script.runs[0]}, which writes {by_program[0]}"
+        effect = call_effect(name, arguments, self.config, self._offered.get(name, ""), script=script)
+        asked_at = turn.step.number if turn else None
+        action = Action(step=step, asked_at=asked_at, name=name, arguments=arguments, effect=effect)
+        action.command, action.script, action.requires = command, script, required_checks(name, (), self.config)
+        self.actions.append(action)
+        if turn:
+            turn.actions.append(action)
+        if paths := action.paths:
+            path = "response" if turn else "arguments"
+            self._add("written", step, path, "\n".join(paths), name, action=action)
+        return action
+
+    def _tool(self, step: ToolStep) -> None:
+        name, arguments = str(step.name), parsed(step.arguments)
+        action = self._asked_for(step, name, arguments) or self._action(step.number, None, name, arguments)
+        action.step, action.recorded, action.files = step.number, True, step.files
+        action.arguments = action.arguments if arguments is None else arguments
+        action.requires = required_checks(name, step.requires, self.config)
+        if step.effects is not None or step.files is not None:
+            known: dict[str, Any] = {"declared": step.effects, "files": step.files, "script": action.script}
+            action.effect = call_effect(name, arguments, self.config, self._offered.get(name, ""), **known)
+        if step.finished and "result" not in step.missing:
+            error = step.error_text
+            path, value = ("result", step.result) if error is None else ("error", error)
+            self._answer(action, value, error and clip(error, 120))
+            self._results[action] = self._add("result", step.number, path, value, name, action=action)
+            self._unshown.append(action)
+
+    def _asked_for(self, step: ToolStep, name: str, arguments: Any) -> Action | None:
+        if self._fenced and (command := shell_command(name, arguments)) and command.strip() == self._fenced[1]:
+            turn, self._fenced = self._fenced[0], None
+            return self._action(step.number, turn, name, arguments)
+        call_id = step.call_id
+        namesakes = [pair for pair in self._asked if pair[0].name == name]
+        exact = (pair for pair in namesakes if (pair[0].id == call_id if call_id else pair[0].arguments == arguments))
+        if (pair := next(exact, namesakes[0] if namesakes else None)) is None:
+            return None
+        self._asked.remove(pair)
+        return pair[1]
+
+    def _answer(self, action: Action, value: Any, error: str | None) -> None:
+        action.answered, action.text = True, content_text(value)
+        action.result = parsed(value) if isinstance(value, str) and value[:1] in "[{" else value
+        action.failure = error or failure_in(action.result, action.text, action.script)
+
+
+def _own_words(message: Message) -> str:
+    calls = [content_text(call.arguments) for call in message.tool_calls]
+    return "\n".join(filter(None, [message.text, *calls]))
+
+
+def actions(snapshot: Snapshot, config: ToolsConfig | None = None) -> list[Action]:
+    """Everything that the agent did, in order, each with its effect. `config` is `store.config.tools`."""
+    return Story(snapshot, config).actions
