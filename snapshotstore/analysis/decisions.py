@@ -1,0 +1,182 @@
+"""The decision log across runs, and what another threshold would have changed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import islice
+from math import isfinite
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct, structs
+
+from snapshotstore.analysis.verdicts import Verdict, verdict
+from snapshotstore.errors import InvalidInput, RunNotFound, SnapshotExpired
+from snapshotstore.records.filters import RunFilter
+from snapshotstore.records.summary import DecisionRecord, Summary
+
+if TYPE_CHECKING:
+    from snapshotstore.store import Store
+
+_FIRST_BATCH, _LARGEST_BATCH = 8, 128
+_NAME_KEYS = ("name", "option", "choice", "label", "id")
+_PROBABILITY_KEYS = ("probability", "p", "score", "confidence")
+
+
+class Option(Struct):
+    name: Any
+    probability: float | None
+    chosen: bool
+
+
+class Decision(Struct, kw_only=True):
+    """Calls, tokens and seconds are those since the run's previous decision."""
+
+    run_id: str
+    name: str
+    session: str | None
+    status: str
+    label: str | None
+    verdict: Verdict
+    step: int
+    at: datetime
+    kind: str
+    choice: Any
+    confidence: float | None
+    """As recorded, or else the probability of the chosen option."""
+    reason: Any = None
+    options: list[Option] = []
+    context: Any = None
+    evidence: list[int] = []
+    model_calls: int | None = None
+    tool_calls: int | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    seconds: float | None = None
+    from_summary: bool = False
+    """The log has expired, and this is one of the summary's key decisions."""
+
+
+class Shift(Struct):
+    """The decisions that would have fallen on the other side of another threshold, and how their runs went."""
+
+    threshold: float
+    changed: int
+    good: int
+    bad: int
+
+
+class NearThreshold(Struct):
+    threshold: float
+    margin: float
+    below: int
+    above: int
+    """A confidence equal to the threshold counts as above it."""
+    shifts: list[Shift]
+    decisions: list[Decision]
+    """The nearest first."""
+
+
+def decisions(
+    store: Store,
+    wanted: RunFilter | None = None,
+    kind: str | None = None,
+    *,
+    min_confidence: float | None = None,
+    max_confidence: float | None = None,
+    limit: int | None = 50,
+) -> list[Decision]:
+    """The newest run first, and each run's latest decision first. `wanted`'s times apply to the run's start."""
+    if limit is not None and limit < 0:
+        raise InvalidInput("limit cannot be negative; pass None to get every decision")
+    return list(islice(_matching(store, wanted or RunFilter(), kind, min_confidence, max_confidence), limit))
+
+
+def near_threshold(
+    store: Store,
+    threshold: float,
+    wanted: RunFilter | None = None,
+    kind: str | None = None,
+    *,
+    margin: float = 0.05,
+    alternative: float | None = None,
+    limit: int | None = 50,
+) -> NearThreshold:
+    """The counts cover every matching decision; `limit` only shortens the list."""
+    if not all(map(isfinite, (threshold, margin, alternative or 0))) or margin <= 0:
+        raise InvalidInput("a threshold must be a number, and the margin a number above 0")
+    threshold = round(threshold, 9)
+    others = [threshold + margin * part for part in (-1, -0.5, 0.5, 1)] if alternative is None else [alternative]
+    others = [round(other, 9) for other in others]
+    low, high = round(min(threshold - margin, *others), 9), round(max(threshold + margin, *others), 9)
+    found = [(each.confidence or 0, each) for each in _matching(store, wanted or RunFilter(), kind, low, high)]
+    shifts = []
+    for other in others:
+        crossed = [each.verdict for value, each in found if (value >= threshold) != (value >= other)]
+        shifts.append(Shift(other, len(crossed), crossed.count("good"), crossed.count("bad")))
+    below = sum(value < threshold for value, _ in found)
+    found.sort(key=lambda pair: abs(pair[0] - threshold))
+    return NearThreshold(threshold, margin, below, len(found) - below, shifts, [each for _, each in found[:limit]])
+
+
+def read_options(options: Any, choice: Any) -> list[Option]:
+    """Agents give a dict of probabilities, a list of names, of pairs, or of dicts."""
+    entries = list(options.items()) if isinstance(options, dict) else options if isinstance(options, list) else []
+    found = []
+    for entry in entries:
+        name, weight = entry if isinstance(entry, list | tuple) and len(entry) == 2 else (entry, entry)
+        if isinstance(name, dict):
+            name = next((name[key] for key in _NAME_KEYS if key in name), name)
+        if isinstance(weight, dict):
+            weight = next((weight[key] for key in _PROBABILITY_KEYS if key in weight), None)
+        known = type(weight) in (int, float) and weight is not entry and abs(weight) < 1e300
+        found.append(Option(name, float(weight) if known else None, name == choice or name == str(choice)))
+    return sorted(found, key=lambda option: -(option.probability or 0))
+
+
+def _matching(
+    store: Store, wanted: RunFilter, kind: str | None, low: float | None, high: float | None
+) -> Iterator[Decision]:
+    def fits(confidence: float | None) -> bool:
+        if confidence is None:
+            return low is None and high is None
+        return (low is None or confidence >= low) and (high is None or confidence <= high)
+
+    def may_match(run: Summary) -> bool:
+        """Most summaries list all their decisions, which saves fetching the logs that hold nothing wanted."""
+        return run.decision_count > len(run.decisions) or any(
+            (kind in (None, key.kind) or "…" in key.kind) and (key.confidence is None or fits(key.confidence))
+            for key in run.decisions
+        )
+
+    runs, size = filter(may_match, store.find(structs.replace(wanted, with_decisions=True))), _FIRST_BATCH
+    while batch := list(islice(runs, size)):
+        for log in store.vault.archive.map(lambda run: _log(store, run), batch):
+            yield from (each for each in reversed(log) if kind in (None, each.kind) and fits(each.confidence))
+        size = min(size * 2, _LARGEST_BATCH)
+
+
+def _log(store: Store, run: Summary) -> list[Decision]:
+    try:
+        if run.tier != "summary":
+            return [_from_log(run, record) for record in store.decisions(run.id)]
+    except RunNotFound:  # erased since it was listed
+        return []
+    except SnapshotExpired:
+        pass
+    return [
+        Decision(**_about(run), **structs.asdict(key), at=run.started, from_summary=True) for key in run.decisions
+    ]
+
+
+def _about(run: Summary) -> dict[str, Any]:
+    fields = {"run_id": run.id, "name": run.name, "session": run.session, "status": run.status}
+    return fields | {"label": run.label, "verdict": verdict(run)}
+
+
+def _from_log(run: Summary, record: DecisionRecord) -> Decision:
+    options, confidence = read_options(record.options, record.choice), record.confidence
+    if confidence is None:
+        confidence = next((option.probability for option in options if option.chosen), None)
+    read = {"at": record.at or run.started, "options": options, "confidence": confidence}
+    return Decision(**_about(run), **(structs.asdict(record) | read))
