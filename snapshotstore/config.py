@@ -125,6 +125,27 @@ class ToolsConfig(Section, frozen=True):
     requires: dict[str, str | list[str]] = {}
 
 
+class ServerConfig(Section, frozen=True):
+    host: str = "127.0.0.1"
+    port: int = 4318
+    token: str | None = None
+    read_token: str | None = None
+    ingest_token: str | None = None
+    allowed_hosts: list[str] = []
+    max_body_mib: int = 64
+
+    def __post_init__(self) -> None:
+        tokens = [token for token in (self.token, self.read_token, self.ingest_token) if token is not None]
+        if not all(re.fullmatch(r"[!-~]+", token) for token in tokens):
+            raise ValueError("a token must be printable ASCII with no spaces, or it cannot be sent in a header")
+        if len(set(tokens)) < len(tokens):
+            raise ValueError("token, read_token and ingest_token must differ, since each gives other rights")
+        if not 0 <= self.port <= 65535 or self.max_body_mib < 1:
+            raise ValueError("port must be from 0 to 65535, and max_body_mib at least 1")
+        if bad := [host for host in self.allowed_hosts if not re.fullmatch(r"[\w.-]+|\[[0-9A-Fa-f:]+]", host)]:
+            raise ValueError(f"allowed_hosts takes names such as runs.example.com, with no scheme or port: {bad[0]!r}")
+
+
 class Config(Section, frozen=True):
     read_only: bool = False
     hash_key: str | None = None
@@ -133,6 +154,7 @@ class Config(Section, frozen=True):
     retention: RetentionConfig = field(default_factory=RetentionConfig)
     masking: MaskingConfig = field(default_factory=MaskingConfig)
     capture: CaptureConfig = field(default_factory=CaptureConfig)
+    server: ServerConfig = field(default_factory=ServerConfig)
     tools: ToolsConfig = field(default_factory=ToolsConfig)
 
 

@@ -21,9 +21,10 @@ def upgrade() -> None:
         *required(started=sa.BigInteger, created=sa.BigInteger, status=sa.Text, diagnostics=sa.Boolean, tier=sa.Text),
         sa.Column("due", sa.BigInteger),
         sa.Column("ends", sa.BigInteger),
+        sa.Column("events_listed", sa.BigInteger),
         *required(size=sa.BigInteger, summary=sa.Text),
     )
-    for column in ("started", "created", "due"):
+    for column in ("started", "created", "due", "events_listed"):
         op.create_index(f"ix_snapstore_run_{column}", "snapstore_run", [column])
     op.create_index("ix_snapstore_run_status", "snapstore_run", ["status", "started"])
     op.create_table(

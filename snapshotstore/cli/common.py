@@ -66,8 +66,8 @@ def with_store(function: Command | None = None, *, sweeps: bool = True) -> Any:
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def print_json(value: Any) -> None:
-    click.echo(to_json(value, indent=2 if sys.stdout.isatty() else 0).translate(_JSON_ESCAPES))
+def print_json(value: Any, *, compact: bool = False) -> None:
+    click.echo(to_json(value, indent=2 if sys.stdout.isatty() and not compact else 0).translate(_JSON_ESCAPES))
 
 
 # JSON allows these as they are, but a terminal would act on them.

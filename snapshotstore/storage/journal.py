@@ -86,14 +86,14 @@ class JournalReader:
             start += _SCAN
         return self.size
 
-    def _read(self, start: int, end: int) -> bytes:
+    def read(self, start: int, end: int) -> bytes:
         return os.pread(self._fd, end - start, start)
 
-    def chunks(self) -> Chunks:
-        found, start = [], 0
+    def chunks(self, start: int = 0) -> Chunks:
+        found = []
         while start < self.size:
             end = self._line_end_after(start + CHUNK_BYTES)
-            found.append(partial(self._read, start, end))
+            found.append(partial(self.read, start, end))
             start = end
         return found
 

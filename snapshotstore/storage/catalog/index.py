@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from snapshotstore.records.filters import RunFilter, facets_of
 from snapshotstore.records.jsonio import dumps, loads
 from snapshotstore.records.summary import Summary
-from snapshotstore.records.times import from_micros, to_micros
+from snapshotstore.records.times import from_micros, to_micros, utc_now
 from snapshotstore.storage.catalog.database import Database
 from snapshotstore.storage.catalog.tables import FacetRow, RunRow, table_of
 
@@ -45,6 +45,7 @@ def _row(entry: Entry) -> dict[str, Any]:
         "tier": run.tier,
         "due": _micros(run.next_deadline()),
         "ends": None if run.held else to_micros(run.deadlines.summary),
+        "events_listed": to_micros(max(utc_now(), run.ended or run.started)) if run.events else None,
         "size": entry.size,
         "summary": dumps(run).decode(errors="replace"),
     }
@@ -73,7 +74,7 @@ class RunIndex:
         # If the run is known, its row has the later marks. An earlier `due` makes the sweep look at the archive again.
         sooner = sa.case((insert.excluded.due < RUNS.c.due, insert.excluded.due), else_=RUNS.c.due)
         self._add = insert.on_conflict_do_update(index_elements=["id"], set_={"due": sooner})
-        columns = {name: column for name, column in insert.excluded.items() if name != "id"}
+        columns = {name: column for name, column in insert.excluded.items() if name not in ("id", "events_listed")}
         self._replace = insert.on_conflict_do_update(index_elements=["id"], set_=columns)
         self._add_facets = database.insert(FACETS).on_conflict_do_nothing()
 
@@ -166,6 +167,24 @@ class RunIndex:
             if len(found) < page:
                 return
             before, page = found[-1].position, min(page * 4, _PAGE)
+
+    def with_events(self, wanted: RunFilter) -> Iterator[tuple[datetime, Summary]]:
+        """Whole runs that have events, each with a time that no event of it or of the runs after it is later than."""
+        listed = RUNS.c.events_listed
+        query = sa.select(*_SUMMARY, listed, RUNS.c.id).where(RUNS.c.tier == "full")
+        for facet in wanted.facets():
+            query = query.where(sa.exists().where(FACETS.c.run_id == RUNS.c.id, FACETS.c.facet == int(facet, 16)))
+        query = query.order_by(listed.desc(), RUNS.c.id.desc()).limit(_PAGE)
+        paged = query.where(listed.is_not(None))
+        while rows := self._db.rows(paged):
+            found = ((from_micros(row.events_listed), _summary(row)) for row in rows)
+            yield from (pair for pair in found if wanted.matches(pair[1]))
+            last, run_id = sa.literal(rows[-1].events_listed, sa.BigInteger), sa.literal(rows[-1].id)
+            paged = query.where(listed <= last, sa.tuple_(listed, RUNS.c.id) < sa.tuple_(last, run_id))
+
+    def ids_with_events(self, listed_since: datetime) -> list[str]:
+        query = sa.select(RUNS.c.id).where(RUNS.c.events_listed >= to_micros(listed_since))
+        return [row.id for row in self._db.rows(query.order_by(RUNS.c.events_listed))]
 
     def recently_added(self, now: datetime, limit: int) -> list[Summary]:
         query = sa.select(*_SUMMARY).where(_kept_at(now), sa.not_(RUNS.c.diagnostics))

@@ -29,6 +29,8 @@ class RunRow(Base, table=True):
     tier: str = Field(sa_type=Text)
     due: int | None = Field(sa_type=BigInteger, index=True)
     ends: int | None = Field(sa_type=BigInteger)
+    events_listed: int | None = Field(sa_type=BigInteger, index=True)
+    """For a run with events: when it was indexed, and never before its end, so that none of its events is later."""
     size: int = Field(sa_type=BigInteger)
     summary: str = Field(sa_type=Text)
 
