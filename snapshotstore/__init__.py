@@ -4,11 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from snapshotstore.capture.asgi import RecordingMiddleware
+    from snapshotstore.capture.correlation import child_environment, traceparent
+    from snapshotstore.capture.logs import CorrelationFilter, LogHandler
     from snapshotstore.capture.run import Run, current_run
+    from snapshotstore.capture.threads import carry
     from snapshotstore.capture.wrappers import model, recorded, tool
     from snapshotstore.errors import (
         ConfigError,
         DamagedSnapshot,
+        LoopDetected,
         RunHeld,
         RunNotFound,
         SnapshotExpired,
@@ -25,9 +30,13 @@ if TYPE_CHECKING:
 # Each name is imported when it is first used, so that a program pays only for the parts that it needs.
 _HOMES = {
     "ConfigError": "errors",
+    "CorrelationFilter": "capture.logs",
     "Cursor": "replay.cursor",
     "DamagedSnapshot": "errors",
+    "LogHandler": "capture.logs",
+    "LoopDetected": "errors",
     "Lossy": "records.unpacking",
+    "RecordingMiddleware": "capture.asgi",
     "Run": "capture.run",
     "RunHeld": "errors",
     "RunNotFound": "errors",
@@ -37,18 +46,25 @@ _HOMES = {
     "Store": "store",
     "StoreUnavailable": "errors",
     "Summary": "records.summary",
+    "carry": "capture.threads",
+    "child_environment": "capture.correlation",
     "current_run": "capture.run",
     "model": "capture.wrappers",
     "recorded": "capture.wrappers",
     "start_scheduler": "jobs",
     "tool": "capture.wrappers",
+    "traceparent": "capture.correlation",
 }
 
 __all__ = [
     "ConfigError",
+    "CorrelationFilter",
     "Cursor",
     "DamagedSnapshot",
+    "LogHandler",
+    "LoopDetected",
     "Lossy",
+    "RecordingMiddleware",
     "Run",
     "RunHeld",
     "RunNotFound",
@@ -58,11 +74,14 @@ __all__ = [
     "Store",
     "StoreUnavailable",
     "Summary",
+    "carry",
+    "child_environment",
     "current_run",
     "model",
     "recorded",
     "start_scheduler",
     "tool",
+    "traceparent",
 ]
 
 if not TYPE_CHECKING:

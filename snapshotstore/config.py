@@ -116,6 +116,16 @@ class CaptureConfig(Section, frozen=True):
     min_level: Literal["debug", "info", "warn", "error"] = "debug"
     exit_timeout: Duration = duration("10s")
     flush_on_sigterm: bool = True
+    loop_limit: int = 0
+    follow_thread_pools: bool = True
+    follow_processes: bool = False
+    traceparent_hosts: list[str] = []
+
+    def __post_init__(self) -> None:
+        if self.loop_limit < 0 or self.loop_limit == 1:
+            raise ValueError("loop_limit must be at least 2, or 0 for no limit")
+        if bad := [host for host in self.traceparent_hosts if not host or "/" in host]:
+            raise ValueError(f"traceparent_hosts takes names such as *.example.com, with no scheme or path: {bad[0]!r}")
 
 
 class ToolsConfig(Section, frozen=True):

@@ -83,5 +83,13 @@ class MissingExtra(SnapshotStoreError):
         super().__init__(f"{feature} needs the {extra} extra; in the project's checkout run: pip install '.[{extra}]'")
 
 
+class LoopDetected(SnapshotStoreError):
+    """The loop guard stopped a run at `step`. It is the one exception that recording raises on purpose."""
+
+    def __init__(self, message: str, step: int = 0) -> None:
+        super().__init__(message)
+        self.step = step
+
+
 class RecordedError(Exception):
     """Stands in for a recorded exception whose class this process has not imported."""

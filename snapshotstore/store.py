@@ -45,6 +45,7 @@ PathLike = str | os.PathLike[str]
 Moment = str | datetime | timedelta
 Tags = Mapping[str, Any]
 _NOTE_LENGTH = 1000
+_RUN_OPTIONS = ("session", "tags", "context", "retention", "correlation_id", "workspace", "patches", "loop_limit")
 
 
 class Store:
@@ -87,6 +88,9 @@ class Store:
         tags: Tags | None = None,
         correlation_id: str | None = None,
         retention: Retention | None = None,
+        workspace: PathLike | None = None,
+        patches: bool = False,
+        loop_limit: int | None = None,
         parent: Lineage | None = None,
         header: dict[str, Any] | None = None,
         extra: dict[str, Any] | None = None,
@@ -94,27 +98,40 @@ class Store:
         """Opens a run, for a `with` or `async with` block. Inside another run of this home, it is that run's child.
 
         `retention` is "14d", or a dict with the configuration's keys. `parent` names a parent in another process.
+        Tool steps list the files that they changed in `workspace`, with `patches` if asked. When one call has given
+        the same result `loop_limit` times, `LoopDetected` is raised.
         """
         run, outer = self.recording.new_run(), current_run()
         if parent is None and outer.recorder and outer.recorder.journals.folder == self.vault.journals.folder:
             parent = outer.lineage
             run.inherit_retention(outer)
+        elif parent is None and not outer.id:
+            parent = self.recording.outer_lineage
+            correlation_id = correlation_id or (None if parent else self.recording.outer_trace)
         given = {"session": session, "tags": tags, "correlation_id": correlation_id, "retention": retention}
-        return run.open(name, input=input, context=context, parent=parent, header=header, extra=extra, **given)  # type: ignore[arg-type]
+        run.open(name, input=input, context=context, parent=parent, header=header, extra=extra, **given)  # type: ignore[arg-type]
+        loop_limit = self.config.capture.loop_limit if loop_limit is None else loop_limit
+        if (loop_limit or workspace is not None) and run.recording:
+            self.recording.oversee(run, workspace, patches, loop_limit)
+        return run
+
+    def check_run_options(self, options: Mapping[str, Any], *, also: tuple[str, ...] = ()) -> None:
+        """For options that are given once and used for many runs, so that a mistake shows at start-up."""
+        if unknown := options.keys() - {*_RUN_OPTIONS, *also}:
+            raise InvalidInput(f"there is no option {unknown.pop()!r}; use {', '.join((*also, *_RUN_OPTIONS))}")
+        self.recording.recorder.lifetimes(options.get("retention"))
 
     @overload
     def task(self, function: F, /) -> F: ...
     @overload
     def task(self, name: str | None = None, **options: Any) -> Callable[[F], F]: ...
     def task(self, name: Any = None, **options: Any) -> Any:
-        """Makes each call of a function a run. Takes `run`'s `session`, `tags`, `context` and `retention`."""
+        """Makes each call of a function a run. Takes the options of `run`, such as `session` and `workspace`."""
         from snapshotstore.capture.wrappers import as_task, name_of
 
         if callable(name):
             return self.task(**options)(name)
-        if unknown := options.keys() - {"session", "tags", "context", "retention", "correlation_id"}:
-            raise InvalidInput(f"task has no option {unknown.pop()!r}; use session, tags, context or retention")
-        self.recording.recorder.lifetimes(options.get("retention"))
+        self.check_run_options(options)
         return lambda function: as_task(
             function, lambda given, header: self.run(name or name_of(function), input=given, header=header, **options)
         )

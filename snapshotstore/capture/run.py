@@ -1,4 +1,4 @@
-"""An open run. No method here raises into the agent: what cannot be recorded is logged, and marks the run."""
+"""An open run. Only the loop guard raises into the agent: what cannot be recorded is logged, and marks the run."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar, Token
 from types import TracebackType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from snapshotstore.capture.recorder import Lineage, Recorder, Retention
 from snapshotstore.capture.writer import Fields, RunWriter
@@ -18,6 +18,9 @@ from snapshotstore.records.packing import Named
 from snapshotstore.records.steps import LEVELS
 from snapshotstore.records.summary import STATUSES, Lifetimes
 from snapshotstore.records.words import MAX_TAGS, tag_words
+
+if TYPE_CHECKING:
+    from snapshotstore.capture.oversight import Oversight
 
 log = logging.getLogger("snapshotstore")
 _LEVEL_SPELLINGS = {"warning": "warn", "critical": "error", "fatal": "error", "exception": "error"}
@@ -38,10 +41,15 @@ class OpenStep:
         """Adds `fields` to the step and finishes it. Only the first call counts."""
         writer, self._writer = self._writer, None
         if writer is not None and self.number and writer is self.run._writer and not self.run._forked:
+            took = round(self.elapsed * 1e6)
+            if oversight := self.run.oversight:
+                oversight.ending(self.number, self._kind, fields)
             try:
-                writer.end(self.number, self._kind, fields, round(self.elapsed * 1e6))
+                writer.end(self.number, self._kind, fields, took)
             except Exception as error:
                 self.run._lost(f"the end of step {self.number}", error)
+            if oversight:
+                oversight.ended(self.number, self._kind, fields)
 
     @contextlib.contextmanager
     def enclosing(self) -> Iterator[None]:
@@ -62,6 +70,7 @@ class Run:
         self.session: str | None = None
         self.tags: dict[str, str] = {}
         self.ancestors: tuple[str, ...] = ()
+        self.oversight: Oversight | None = None
         self._writer: RunWriter | None = None
         self._own_lifetimes: Lifetimes | None = None
         self._token: Token[Run] | None = None
@@ -149,14 +158,23 @@ class Run:
                 at -= took
             if (outer := _enclosing.get()) and outer._writer is writer:
                 fields["within"] = outer.number
-            return writer.step(kind, fields, max(at, 0), took, open=open)
+            if oversight := None if open else self.oversight:
+                oversight.ending(0, kind, fields)
+            number = writer.step(kind, fields, max(at, 0), took, open=open)
         except Exception as error:
             self._lost(f"a {kind} step", error)
             return 0
+        if oversight:
+            oversight.recorded(number, kind, fields)
+        return number
 
     def begin(self, kind: str, **fields: Any) -> OpenStep:
         """Journals a call as it starts, so that a killed run shows what it was waiting for."""
+        if oversight := self.oversight:
+            oversight.starting(kind, fields)
         number = self.record(kind, fields, open=True)
+        if oversight and number:
+            oversight.begun(number, kind, fields)
         return OpenStep(self, self._writer, kind, number)
 
     def model_call(
@@ -285,6 +303,9 @@ class Run:
         if self._forked or not self.recording or self._writer is None or self.recorder is None:
             self._forked = False
             return
+        if oversight := self.oversight:
+            self.oversight = None
+            oversight.close()
         outdated = self._finished_after != self._writer.steps or self._writer.owes_gap
         if outdated and (self.finished or self._continues_parent):
             self._write_ending(None, self._status, None)
@@ -306,7 +327,7 @@ class Run:
 
     def mark_forked(self) -> None:
         """In a forked child, whose copy of the journal is closed."""
-        self._forked = True
+        self._forked, self.oversight = True, None
 
     def _continue_as_child(self) -> None:
         self._forked, self._continues_parent, self._finished_after, self._writer = False, True, None, None

@@ -2,13 +2,21 @@
 
 import contextlib
 import logging
+import os
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from snapshotstore.capture import shutdown
+from snapshotstore.capture.correlation import (
+    follow_child_processes,
+    lineage_from_environment,
+    trace_id_from_environment,
+)
 from snapshotstore.capture.diagnostics import Diagnostics
 from snapshotstore.capture.recorder import Recorder, Retention
 from snapshotstore.capture.run import Run
+from snapshotstore.capture.threads import follow_thread_pools
 from snapshotstore.errors import StoreUnavailable
 from snapshotstore.records.drafts import RunDraft
 from snapshotstore.records.times import Clock
@@ -27,15 +35,32 @@ class RecordingService:
         self.diagnostics = Diagnostics(self.recorder)
         self._sealer = Sealer(vault, self._idle)
         self._exiting = self._warned = False
+        self.outer_lineage, self.outer_trace = lineage_from_environment(), trace_id_from_environment()
         shutdown.enrol(self, on_sigterm=vault.config.capture.flush_on_sigterm and not vault.config.read_only)
 
     def new_run(self) -> Run:
         if not self._config.read_only:
+            with contextlib.suppress(RuntimeError):  # once exit has begun, thread pools cannot be imported
+                if self._config.capture.follow_thread_pools:
+                    follow_thread_pools()
+            if self._config.capture.follow_processes:
+                follow_child_processes()
             return Run(self.recorder)
         if not self._warned:
             self._warned = True
             log.warning("nothing is recorded, because this store has read_only = true")
         return Run()
+
+    def oversee(self, run: Run, workspace: str | os.PathLike[str] | None, patches: bool, loop_limit: int) -> None:
+        from snapshotstore.capture.oversight import Oversight
+
+        run.oversight = oversight = Oversight(run)
+        if loop_limit:
+            oversight.guard(loop_limit)
+        if workspace is not None:
+            archive = (self._config.archive.url or "").removeprefix("file://")
+            own = [self._vault.home, *([Path(archive).expanduser()] if archive else ())]
+            oversight.watch(workspace, patches=patches, without=own)
 
     def add(self, draft: RunDraft, retention: Retention | None) -> str:
         if self._config.read_only:

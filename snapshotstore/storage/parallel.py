@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from contextvars import Context
 from queue import SimpleQueue
 from typing import TypeVar
 
@@ -37,7 +38,7 @@ def parallel_map(function: Callable[[T], R], items: Iterable[T], workers: int) -
         for item in items:
             if started < workers:
                 try:
-                    threading.Thread(target=work, name="snapstore-io", daemon=True).start()
+                    threading.Thread(target=Context().run, args=[work], name="snapstore-io", daemon=True).start()
                     started += 1
                 except RuntimeError:  # from Python 3.12, no thread starts during exit
                     workers = started

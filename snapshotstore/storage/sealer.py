@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from contextvars import Context
 
 from snapshotstore.errors import SnapshotStoreError, StoreUnavailable
 from snapshotstore.storage.locks import fork_gate
@@ -44,7 +45,8 @@ class Sealer:
                 # boto3 imports this, and once exit has begun it cannot be imported.
                 import concurrent.futures.thread  # noqa: F401
 
-                thread = threading.Thread(target=self._work, name="snapstore-sealer", daemon=True)
+                # In an empty context, because newer Pythons let a thread inherit the run that started it.
+                thread = threading.Thread(target=Context().run, args=[self._work], name="snapstore-sealer", daemon=True)
                 thread.start()
                 self._thread = thread
 

@@ -1,0 +1,66 @@
+"""`logging` in both directions: records become events, and records learn which run they belong to."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from typing import TYPE_CHECKING, Any
+
+from snapshotstore.capture.run import current_run
+
+if TYPE_CHECKING:
+    from snapshotstore.store import Store
+
+_STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "run_id", "correlation_id"}
+_LEVELS = ((logging.ERROR, "error"), (logging.WARNING, "warn"), (logging.INFO, "info"))
+
+
+class CorrelationFilter(logging.Filter):
+    """Gives each record `run_id` and `correlation_id`, which are "-" outside a run. Add it to a handler.
+
+    A record factory would reach every handler at once, but would make `extra={"run_id": ...}` raise.
+    """
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        run = current_run()
+        vars(record).setdefault("run_id", run.id or "-")
+        vars(record).setdefault("correlation_id", run.correlation_id or "-")
+        return True
+
+
+class LogHandler(logging.Handler):
+    """Records each log record as an event of the current run. With `store`, also those logged outside any run."""
+
+    def __init__(self, store: Store | None = None, level: int | str = logging.NOTSET) -> None:
+        super().__init__(level)
+        self._store, self._inside = store, threading.local()
+
+    def handle(self, record: logging.LogRecord) -> bool:
+        """Without the handler's lock: a `repr` that logs while its run is locked would deadlock with it."""
+        if passed := self.filter(record):
+            self.emit(passed if isinstance(passed, logging.LogRecord) else record)
+        return bool(passed)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        run = current_run()
+        target = run if run.recording else self._store
+        if target is None or _is_our_own(record) or getattr(self._inside, "emitting", False):
+            return
+        self._inside.emitting = True
+        try:
+            level = next((name for least, name in _LEVELS if record.levelno >= least), "debug")
+            data: dict[str, Any] = {name: value for name, value in vars(record).items() if name not in _STANDARD}
+            if record.exc_info and record.exc_info[1] is not None:
+                data["exception"] = record.exc_info[1]
+            # What a task logs after its run has ended still belongs to that customer, and is erased with them.
+            owner: dict[str, Any] = {} if target is run else {"session": run.session, "tags": run.tags}
+            target.event(record.name, record.getMessage(), level=level, data=data or None, **owner)
+        except Exception:
+            self.handleError(record)
+        finally:
+            self._inside.emitting = False
+
+
+def _is_our_own(record: logging.LogRecord) -> bool:
+    """Recording what the store logs while it stores would never end."""
+    return record.name.partition(".")[0] == "snapshotstore" or (record.threadName or "").startswith("snapstore-")
