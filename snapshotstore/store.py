@@ -244,11 +244,15 @@ class Store:
 
     def open(self, reference: str | os.PathLike[str]) -> Snapshot:
         """Like `load`, but also takes the path of an exported snapshot."""
-        if isinstance(reference, str) and not any(mark in reference for mark in "./"):
-            return self.load(reference)
+        if not self.names_file(reference):
+            return self.load(str(reference))
         from snapshotstore.storage.reading import open_snapshot_file
 
         return open_snapshot_file(Path(reference))
+
+    @staticmethod
+    def names_file(reference: str | os.PathLike[str]) -> bool:
+        return not isinstance(reference, str) or any(mark in reference for mark in "./")
 
     def summary(self, run_id: str) -> Summary:
         return self.reader.summary(run_id)
