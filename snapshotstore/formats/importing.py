@@ -13,10 +13,11 @@ from typing import IO, NamedTuple
 
 from msgspec import Struct, field
 
-from snapshotstore.errors import DamagedSnapshot, InvalidInput, LimitExceeded
+from snapshotstore.errors import DamagedSnapshot, InvalidInput, LimitExceeded, RunNotFound, SnapshotExpired
 from snapshotstore.formats.importers import FORMATS
 from snapshotstore.formats.sources import MAX_FILE_BYTES, Source, Unreadable
 from snapshotstore.records.drafts import RunDraft, StepDraft
+from snapshotstore.records.snapshot import Snapshot
 from snapshotstore.records.words import MAX_TAGS
 from snapshotstore.store import Store
 
@@ -114,6 +115,11 @@ class _Batch:
     def latest(self, source: str) -> str | None:
         known = self._known(source)
         return known.lineage[-1] if known else None
+
+    def stored(self, source: str) -> Snapshot | None:
+        with contextlib.suppress(RunNotFound, SnapshotExpired):
+            return self._store.load(run_id) if (run_id := self.latest(source)) else None
+        return None
 
     def also(self, path: Path) -> None:
         self._queue.appendleft(Input(path, named=False))

@@ -138,7 +138,8 @@ class Source:
 
     def records(self, on_error: Callable[[Unreadable], None] | None = None) -> Iterator[Any]:
         """The lines of a JSON Lines file, or its documents. With `on_error`, a bad line does not end the reading."""
-        for self.line, record in self._kept or self._parse(on_error):
+        for number, record in self._kept or self._parse(on_error):
+            self.line = number
             yield record
         self.line = None
 

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import msgspec
 
 from snapshotstore.formats.sources import Unreadable
+from snapshotstore.records.snapshot import Snapshot
 from snapshotstore.records.summary import STATUSES
 
 _encode = msgspec.json.Encoder(order="sorted").encode
@@ -27,6 +28,9 @@ class Batch(Protocol):
 
     def latest(self, source: str) -> str | None:
         """The id of the run that stands for this growing source."""
+
+    def stored(self, source: str) -> Snapshot | None:
+        """That run, if it is still whole."""
 
     def also(self, path: Path) -> None:
         """Imports a file that belongs with the present one, next."""

@@ -1,0 +1,238 @@
+"""OpenTelemetry traces: a run for each trace that has a model, a tool or an agent in it."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from itertools import groupby
+from typing import Any
+
+from msgspec import Struct
+
+from snapshotstore.errors import InvalidInput
+from snapshotstore.formats.importers import genai
+from snapshotstore.formats.importers.common import Batch, content_id, tags_of, word
+from snapshotstore.formats.importers.spans import ENVELOPES, Span, decode_request, json_spans
+from snapshotstore.formats.sources import Source, Unreadable
+from snapshotstore.providers.conversation import conversation_input
+from snapshotstore.providers.messages import read_message, read_response
+from snapshotstore.providers.shapes import first, mapping
+from snapshotstore.records.drafts import RunDraft, StepDraft
+from snapshotstore.records.times import from_micros
+
+__all__ = ["Span", "decode_request", "json_spans", "trace_drafts", "traces"]
+
+
+def recognises(record: Any) -> bool:
+    request = mapping(record[0] if isinstance(record, list) and record else record)
+    return isinstance(first(mapping(request.get("trace")) or request, *ENVELOPES), list)
+
+
+def recognises_bytes(source: Source) -> bool:
+    """Protobuf opens with the tag of `resource_spans`, and has control bytes that JSON in UTF-8 cannot have."""
+    head = source.head
+    return head.startswith(b"\n") and head[1:2] != b"\0" and any(byte < 32 for byte in head.translate(None, b"\t\n\r"))
+
+
+def drafts(source: Source, batch: Batch) -> Iterator[RunDraft]:
+    spans = decode_request(source.read(), protobuf=True) if recognises_bytes(source) else _json_file(source)
+    for trace in traces(spans).values():
+        ids = {span.span_id for span in trace}
+        for draft in trace_drafts(trace):
+            # A collector that rotates its files splits a trace, and one part must not replace another.
+            if (earlier := batch.stored(draft.source or "")) and earlier.id != draft.id:
+                known = {mapping(step.extra).get("span_id") for step in earlier.steps} - {None}
+                draft.source = draft.source if known <= ids else None
+            yield draft
+
+
+def _json_file(source: Source) -> Iterator[Span]:
+    for record in source.records():
+        try:
+            yield from json_spans(record)
+        except InvalidInput as error:
+            raise Unreadable(str(error), source.line) from None
+
+
+def traces(spans: Iterable[Span]) -> dict[str, list[Span]]:
+    grouped: dict[str, list[Span]] = {}
+    for span in spans:
+        grouped.setdefault(span.trace_id, []).append(span)
+    return grouped
+
+
+class _Node(Struct, eq=False):
+    span: Span
+    kind: str
+    parent: "_Node | None" = None
+    outer: "_Node | None" = None
+    """The nearest enclosing model, tool or agent span."""
+    agent: str | None = None
+    depth: int = 0
+    repeats: list[Span] = []
+    """Other spans that report the same call, innermost first."""
+
+
+def trace_drafts(spans: Iterable[Span]) -> list[RunDraft]:
+    """The runs of one trace, from its spans in any order. With more spans later, the new runs supersede these."""
+    nodes = _tree(spans)
+    if all(node.kind == "other" for node in nodes):
+        return []
+    _merge_repeats(nodes)
+    return [_draft(nodes)]
+
+
+def _tree(spans: Iterable[Span]) -> list[_Node]:
+    """In the order that they started. A span that was sent twice counts once."""
+    nodes = {span.span_id: _Node(span, genai.kind_of(span)) for span in spans}
+    children: dict[str, list[_Node]] = {}
+    for node in nodes.values():
+        children.setdefault(node.span.parent_id, []).append(node)
+    reached = [node for node in nodes.values() if node.span.parent_id not in nodes]
+    for node in reached:
+        node.agent = genai.agent_name(node.span) if node.kind == "agent" else node.agent
+        for child in children.get(node.span.span_id, ()):
+            child.parent, child.depth, child.agent = node, node.depth + 1, node.agent
+            child.outer = node.outer if node.kind == "other" else node
+            reached.append(child)
+    return sorted(nodes.values(), key=lambda node: (node.span.start, node.depth, node.span.span_id))
+
+
+def _merge_repeats(nodes: list[_Node]) -> None:
+    """Frameworks, SDKs and instrumentations each wrap a call in a span of their own. The innermost is the call."""
+    inside: dict[_Node, list[_Node]] = {}
+    for node in sorted(nodes, key=lambda node: -node.depth):
+        kind, calls = node.kind, inside.pop(node, [])
+        if calls:
+            answered = [call for call in calls if call.span.error is None] or calls[-1:]
+            node.kind = "repeat" if len(answered) == 1 else "other"
+            if len(answered) == 1:
+                answered[0].repeats.append(node.span)
+        if node.outer and node.outer.kind == kind and (kind == "model" or (kind == "tool" and _same_tool(node))):
+            inside.setdefault(node.outer, []).extend(calls or [node])
+    by_response: dict[Any, _Node] = {}
+    for node in nodes:
+        if node.kind == "model" and (response := word(node.span.attributes.get("gen_ai.response.id"))):
+            twin = by_response.get(response)
+            if twin and twin.span.scope != node.span.scope and node.span.start < twin.span.end:
+                twin.repeats += [node.span, *node.repeats]
+                node.kind = "repeat"
+            else:
+                by_response[response] = node
+
+
+def _same_tool(node: _Node) -> bool:
+    inner, outer = genai.tool_fields(node.span), genai.tool_fields((node.outer or node).span)
+    return inner["name"] == outer["name"] and len({inner.get("call_id"), outer.get("call_id")} - {None}) < 2
+
+
+def _moment(nanos: int) -> datetime | None:
+    return from_micros(nanos // 1000) if nanos else None
+
+
+def _step(kind: str, fields: dict[str, Any], span: Span) -> StepDraft:
+    duration = (span.end - span.start) / 1e9 if 0 < span.start <= span.end else None
+    return StepDraft(kind, fields, _moment(span.start), duration)
+
+
+def _call(node: _Node, *, name_agent: bool) -> StepDraft:
+    read = genai.model_fields if node.kind == "model" else genai.tool_fields
+    fields = read(node.span)
+    for span in node.repeats:
+        fields = {name: value for name, value in read(span).items() if name != "error" or node.kind == "tool"} | fields
+    fields["extra"] = {"span_id": node.span.span_id} | ({"agent": node.agent} if name_agent and node.agent else {})
+    return _step(node.kind, fields, node.span)
+
+
+def _described(span: Span) -> dict[str, Any]:
+    events = [{"name": event.name, "attributes": event.attributes} for event in span.events]
+    seconds = max(span.end - span.start, 0) / 1e9 if span.start else None
+    described = {"name": span.name, "span_id": span.span_id, "parent_id": span.parent_id, "seconds": seconds}
+    return {
+        name: value for name, value in (described | {"attributes": span.attributes, "events": events}).items() if value
+    }
+
+
+def _steps(nodes: list[_Node]) -> Iterator[StepDraft]:
+    several = len({node.agent for node in nodes if node.kind == "model"}) > 1
+    kept = (node for node in nodes if node.kind != "repeat")
+    for routine, group in groupby(kept, lambda node: node.kind in ("other", "agent") and node.span.error is None):
+        if routine:  # Most of a real trace is HTTP and queue spans, which one by one would bury the calls.
+            spans = [node.span for node in group]
+            names = [name for name, _ in Counter(span.name for span in spans).most_common(3)]
+            summary = names[0] if len(spans) == 1 else f"{len(spans)} spans: {', '.join(names)}"
+            fields = {"channel": "span", "summary": summary, "level": "debug", "data": list(map(_described, spans))}
+            yield StepDraft("event", fields, _moment(spans[0].start))
+            continue
+        for node in group:
+            if node.kind in ("model", "tool"):
+                yield _call(node, name_agent=several)
+            else:
+                summary = f"{node.span.name} failed: {genai.error_of(node.span)}"
+                fields = {"channel": "span", "summary": summary, "level": "error", "data": _described(node.span)}
+                yield _step("event", fields, node.span)
+
+
+def _complete_tools(steps: list[StepDraft]) -> None:
+    """A tool span often has no content, though the model calls on either side of it do."""
+    asked: dict[Any, Any] = {}
+    waiting: dict[Any, dict[str, Any]] = {}
+    for step in steps:
+        fields = step.fields
+        if step.kind == "tool" and "call_id" in fields:
+            if "arguments" not in fields and fields["call_id"] in asked:
+                fields["arguments"] = asked[fields["call_id"]]
+            if not {"result", "error"} & fields.keys():
+                waiting[fields["call_id"]] = fields
+        elif step.kind == "model":
+            for message in reversed(fields.get("messages", ()) if waiting else ()):
+                for result in read_message(message).tool_results:
+                    if tool := waiting.pop(result.call_id, None):
+                        tool["result"] = result.content
+            waiting.clear()
+            asked.update((call.id, call.arguments) for call in read_response(fields.get("response")).tool_calls)
+
+
+def _mark_missing(step: StepDraft) -> None:
+    wanted = {"model": ("model", "messages", "response", "tokens"), "tool": ("arguments", "result")}.get(step.kind, ())
+    lacking = [name for name in wanted if name not in step.fields]
+    if "error" in step.fields:
+        lacking = [name for name in lacking if name not in ("response", "result", "tokens")]
+    step.missing = tuple("usage" if name == "tokens" else name for name in lacking)
+    step.missing += () if step.started else ("times",)
+
+
+def _draft(nodes: list[_Node]) -> RunDraft:
+    spans = [node.span for node in nodes]
+    steps = list(_steps(nodes))
+    _complete_tools(steps)
+    for step in steps:
+        _mark_missing(step)
+    root = min(nodes, key=lambda node: node.depth)
+    agent = min((node for node in nodes if node.kind == "agent"), key=lambda node: node.depth, default=None)
+    top = agent or root
+    calls = [step.fields for step in steps if step.kind == "model"]
+    given = None if top.kind in ("model", "repeat") else genai.own_input(top.span)
+    made = None if top.kind in ("model", "repeat") else genai.own_output(top.span)
+    error = genai.error_of(root.span) or genai.error_of(top.span)
+    resource = top.span.resource
+    service = word(resource.get("service.name")) or ""
+    service = "" if service.startswith("unknown_service") else service
+    return RunDraft(
+        id=content_id("otlp", spans),
+        imported_from="otlp",
+        source=f"otlp:{root.span.trace_id}",
+        name=(top.agent if agent else service if top.kind != "other" else "") or top.span.name or "trace",
+        steps=steps,
+        input=conversation_input(calls[0].get("messages", ())) if given is None and calls else given,
+        output=(read_response(calls[-1].get("response")).text or None) if made is None and calls else made,
+        context={"resource": resource} if resource else None,
+        status="error" if error else "success",
+        error=error,
+        started=_moment(min((span.start for span in spans if span.start), default=0)),
+        ended=_moment(max(span.end for span in spans)),
+        session=next(filter(None, map(word, map(genai.session_of, [top.span, *spans]))), None),
+        correlation_id=root.span.trace_id,
+        tags=tags_of(service=service),
+        code_version=word(resource.get("service.version")),
+        missing=("messages",) if calls and not any("messages" in call for call in calls) else (),
+    )
