@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from snapshotstore.analysis.diff import diff
     from snapshotstore.capture.asgi import RecordingMiddleware
     from snapshotstore.capture.correlation import child_environment, traceparent
     from snapshotstore.capture.logs import CorrelationFilter, LogHandler
@@ -49,6 +50,7 @@ _HOMES = {
     "carry": "capture.threads",
     "child_environment": "capture.correlation",
     "current_run": "capture.run",
+    "diff": "analysis.diff",
     "model": "capture.wrappers",
     "recorded": "capture.wrappers",
     "start_scheduler": "jobs",
@@ -77,6 +79,7 @@ __all__ = [
     "carry",
     "child_environment",
     "current_run",
+    "diff",
     "model",
     "recorded",
     "start_scheduler",

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from snapshotstore.records.summary import Summary
 
-Relation = Literal["same", "moved", "arguments", "result", "only_a", "only_b"]
+Relation = Literal["same", "moved", "arguments", "result", "replaced", "only_a", "only_b"]
 Match = Literal["same input", "similar", "same name"]
 
 

@@ -1,0 +1,180 @@
+"""A run as the list of things that a comparison looks at: tool calls, decisions and uses of memory."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from snapshotstore.analysis.actions import clip
+from snapshotstore.analysis.diff.noise import Noise, contradict, is_prose, leaves
+from snapshotstore.analysis.diff.types import Call, FieldChange
+from snapshotstore.analysis.effects import call_effect
+from snapshotstore.analysis.story import Story
+from snapshotstore.config import ToolsConfig
+from snapshotstore.records.snapshot import Snapshot
+from snapshotstore.records.summary import Summary
+
+_FIELDS_LISTED = 40
+_EXCERPT = 400
+
+
+class Move(Struct, eq=False):
+    call: Call
+    noise: Noise | None = None
+    result: Any = None
+    files: Any = None
+    literal: bool = False
+    """A command, a file's content or a choice: every word of it counts."""
+    values: frozenset[tuple[str, Any]] = frozenset()
+    """The arguments by path, without their noise."""
+
+    def __post_init__(self) -> None:
+        self.values = frozenset((path, self.reduced(key, value)) for path, key, value in leaves(self.call.arguments))
+
+    @property
+    def name(self) -> tuple[str, str]:
+        return self.call.kind, self.call.name
+
+    @property
+    def key(self) -> Hashable:
+        return self.name, self.call.failed, self.values
+
+    @property
+    def changed(self) -> bool:
+        return self.call.changes and (not self.call.failed or bool(self.files))
+
+    def reduced(self, key: str, value: Any) -> Any:
+        if not self.literal and is_prose(value):
+            return "<text>"
+        return _typed(self.noise.without_times(key, self.noise.without_ids(key, value)) if self.noise else value)
+
+
+def _typed(value: Any) -> Any:
+    """1 equals 1.0, but not true."""
+    return (value,) if isinstance(value, bool) else value.strip() if isinstance(value, str) else value
+
+
+def moves_of(runs: Sequence[Snapshot | Summary], config: ToolsConfig | None) -> tuple[list[list[Move]], list[Move]]:
+    """Each run's moves, and a move for each run's answer.
+
+    If the steps of any run have expired, all are read from their summaries, which hold no answers.
+    """
+    snapshots = [run for run in runs if isinstance(run, Snapshot)]
+    if len(snapshots) < len(runs):
+        return [_ordered(_from_summary(summary_of(run), config)) for run in runs], []
+    stories = [Story(snapshot, config) for snapshot in snapshots]
+    group: list[Noise] = []
+    group += [Noise(story, group) for story in stories]
+    read = list(zip(stories, group, strict=True))
+    answers = [Move(_plain_call(0, "answer", ""), noise, story.snapshot.output) for story, noise in read]
+    return [_ordered(_from_story(story, noise)) for story, noise in read], answers
+
+
+def summary_of(run: Snapshot | Summary) -> Summary:
+    return run.summary if isinstance(run, Snapshot) else run
+
+
+def _ordered(moves: Iterator[Move]) -> list[Move]:
+    return sorted(moves, key=lambda move: (not move.call.step, move.call.step))
+
+
+def _plain_call(step: int, kind: str, name: Any, arguments: Any = None) -> Call:
+    changes = kind == "memory_write"
+    return Call(step=step, kind=kind, name=str(name), arguments=arguments, changes=changes, known_by="declared")
+
+
+def _from_story(story: Story, noise: Noise) -> Iterator[Move]:
+    for action in story.actions:
+        call = Call(
+            step=action.step,
+            kind="tool",
+            name=action.name,
+            arguments=action.arguments if action.command is None else {"command": action.command},
+            failed=action.failure is not None,
+            changes=action.effect.changes,
+            known_by=action.effect.basis,
+        )
+        yield Move(call, noise, action.result, action.files, action.command is not None or bool(action.paths))
+    for decision in story.decisions:
+        yield Move(
+            _plain_call(decision.number, "decision", decision.name, {"choice": decision.choice}), noise, literal=True
+        )
+    for use in story.memory:
+        if use.kind == "memory_write":
+            yield Move(_plain_call(use.number, use.kind, use.key, {"value": use.value}), noise)
+        else:
+            yield Move(_plain_call(use.number, use.kind, use.key), noise, {"version": use.version, "value": use.value})
+
+
+def _from_summary(run: Summary, config: ToolsConfig | None) -> Iterator[Move]:
+    first_uses = {} if run.decision_count else {key.choice: key.step for key in run.decisions}
+    for name, count in sorted(run.tools.items()):
+        effect = call_effect(name, config=config)
+        known: dict[str, Any] = {"changes": effect.changes, "known_by": effect.basis}
+        yield Move(Call(step=first_uses.get(name, 0), kind="tool", name=name, arguments={"calls": count}, **known))
+    for key in run.decisions if run.decision_count else ():
+        yield Move(_plain_call(key.step, "decision", key.kind, {"choice": key.choice}), literal=True)
+    for use in run.memory:
+        kind = "memory_write" if use.write else "memory_read"
+        yield Move(_plain_call(use.step, kind, use.key), result=None if use.write else {"version": use.version})
+
+
+def changes_between(a: Move, b: Move, part: str, in_a: Any, in_b: Any) -> list[FieldChange]:
+    """The fields of one part of two moves that differ, those that count first."""
+    if in_a == in_b and (part != "arguments" or a.values == b.values):
+        return []
+    sides = [{path: (key, value) for path, key, value in leaves(each, part)} for each in (in_a, in_b)]
+    found, counted = [], 0
+    for path, (key, _) in (sides[0] | sides[1]).items():
+        left, right = (side.get(path, ("", None))[1] for side in sides)
+        if _typed(left) != _typed(right):
+            change = FieldChange(path, *_excerpts(left, right))
+            if left is None or right is None:
+                change.only = "b" if left is None else "a"
+            else:
+                change.ignored = _excuse(a, b, key, left, right, part)
+            found.append(change)
+            if (counted := counted + (change.ignored is None)) == _FIELDS_LISTED:
+                break
+    return sorted(found, key=lambda change: change.ignored is not None)[:_FIELDS_LISTED]
+
+
+def _excuse(a: Move, b: Move, key: str, left: Any, right: Any, part: str) -> Any:
+    if a.noise is None or b.noise is None:
+        return None
+    left, right = a.noise.without_ids(key, left), b.noise.without_ids(key, right)
+    if left == right and type(left) is str:
+        return "id"
+    result = part == "result"
+    left, right = a.noise.without_times(key, left, result=result), b.noise.without_times(key, right, result=result)
+    if left == right and type(left) is str:
+        return "time"
+    # A result's words are the world's, not the model's, so they count.
+    worded = not (result or a.literal or b.literal) and is_prose(left) and is_prose(right)
+    return "wording" if worded and not contradict(left, right) else None
+
+
+def _excerpts(a: Any, b: Any) -> tuple[Any, Any]:
+    """Long texts are shown from just before the place where they part."""
+    if not (isinstance(a, str) and isinstance(b, str)):
+        return tuple(clip(v, _EXCERPT) if isinstance(v, str) and len(v) > _EXCERPT else v for v in (a, b))
+    if max(len(a), len(b)) <= _EXCERPT:
+        return a, b
+    common = next((at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+    start = max(common - 30, 0)
+    left, right = ("…" * (start > 0) + v[start : start + _EXCERPT] + "…" * (len(v) > start + _EXCERPT) for v in (a, b))
+    return left, right
+
+
+def spelled(call: Call, width: int = 90) -> str:
+    if call.kind == "decision":
+        return clip(
+            f"decision {call.name}" + (f" = {clip(call.arguments['choice'], 40)}" if call.arguments else ""), width
+        )
+    if call.kind != "tool":
+        return clip(f"{call.kind.replace('_', ' ')} {call.name}", width)
+    if not isinstance(call.arguments, dict):
+        return clip(call.name if call.arguments is None else f"{call.name}({clip(call.arguments, width)})", width)
+    if call.arguments.keys() == {"command"}:
+        return clip(f"{call.name}: {clip(call.arguments['command'], width)}", width)
+    return clip(f"{call.name}({', '.join(f'{k}={clip(v, width)}' for k, v in call.arguments.items())})", width)

@@ -1,0 +1,202 @@
+"""Two runs side by side."""
+
+import re
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterator
+from itertools import groupby, islice
+
+from snapshotstore.analysis.actions import clip
+from snapshotstore.analysis.diff.alignment import Pair, align
+from snapshotstore.analysis.diff.moves import Move, changes_between, moves_of, spelled, summary_of
+from snapshotstore.analysis.diff.types import Call, Diff, FieldChange, Match, Relation, Row
+from snapshotstore.config import ToolsConfig
+from snapshotstore.records.snapshot import Snapshot
+from snapshotstore.records.summary import Summary
+
+_FACTS = (
+    *("name", "status", "label", "input_hash", "output_hash", "code_version"),
+    *("model_calls", "tool_calls", "tool_errors", "input_tokens", "output_tokens"),
+)
+_TARGET = re.compile(r"(?:[._](?:id|path|file|filename|key|url)|Id|Path)$")
+_CANDIDATES = 50
+
+
+def compare(
+    a: Snapshot | Summary, b: Snapshot | Summary, config: ToolsConfig | None = None, match: Match | None = None
+) -> Diff:
+    (left, right), endings = moves_of([a, b], config)
+    if match == "same name":
+        left, right = ([_without_values(move) for move in moves] for moves in (left, right))
+    rows = _rows(left, right)
+    whole, answer = bool(endings), []
+    if whole and match != "same name":
+        answer = changes_between(endings[0], endings[1], "output", endings[0].result, endings[1].result)
+    run_a, run_b = summary_of(a), summary_of(b)
+    facts = [FieldChange(name, getattr(run_a, name), getattr(run_b, name)) for name in _FACTS]
+    facts.append(FieldChange("models", sorted(run_a.models), sorted(run_b.models)))
+    first = next((row for row in rows if row.relation != "same"), None)
+    same_answer = all(change.ignored for change in answer) if whole else run_a.output_hash == run_b.output_hash
+    return Diff(
+        a=run_a,
+        b=run_b,
+        depth="steps" if whole else "summaries",
+        same=first is None and same_answer and run_a.status == run_b.status,
+        first=first,
+        consequential=next((row for row in rows if row.consequential), None),
+        answer=answer,
+        facts=[fact for fact in facts if fact.a != fact.b],
+        match=match,
+        rows=rows,
+    )
+
+
+def _without_values(move: Move) -> Move:
+    """Runs with different inputs are expected to differ in arguments and results, but not in versions and choices."""
+    if move.call.kind == "memory_read":
+        move.result = {"version": move.result["version"]}
+    elif move.call.kind != "decision":
+        move.values, move.result, move.files = frozenset(), None, None
+    return move
+
+
+def _order(a: list[Move], b: list[Move]) -> list[list[Pair]]:
+    """Stretches that agree and stretches that do not, in turn. Inside the latter, namesakes stand side by side."""
+    stretches = []
+    for agree, group in groupby(align([m.key for m in a], [m.key for m in b]), lambda pair: None not in pair):
+        pairs = list(group)
+        in_a, in_b = [i for i, _ in pairs if i is not None], [j for _, j in pairs if j is not None]
+        if not agree and in_a and in_b:
+            by_name = align(
+                [(a[i].name, a[i].call.changes) for i in in_a], [(b[j].name, b[j].call.changes) for j in in_b]
+            )
+            pairs = [(None if x is None else in_a[x], None if y is None else in_b[y]) for x, y in by_name]
+        stretches.append(pairs)
+    return stretches
+
+
+def _rows(a: list[Move], b: list[Move]) -> list[Row]:
+    stretches = [[(None if i is None else a[i], None if j is None else b[j]) for i, j in s] for s in _order(a, b)]
+    beside = [(x, y) for stretch in stretches for x, y in stretch if x and y]
+    partner: dict[Move, Move] = {}
+
+    def join(x: Move | None, y: Move | None) -> None:
+        if x and y and x not in partner and y not in partner:
+            partner[x], partner[y] = y, x
+
+    def free(moves: list[Move], wanted: Callable[[Move], bool] = lambda _: True) -> list[Move]:
+        return [move for move in moves if move not in partner and wanted(move)]
+
+    for x, y in beside:
+        if x.key == y.key:
+            join(x, y)
+    in_place = set(partner)
+    for x, y in _alike(free(a), free(b), lambda move: move.key):
+        join(x, y)
+    # Changes find their counterparts anywhere in the other run; reads only where they stand.
+    for x, y in _alike(free(a, lambda move: move.changed), free(b, lambda move: move.changed), lambda move: move.name):
+        join(x, y)
+    for x, y in beside:
+        join(x, y)
+    for stretch in stretches:
+        sides = (free([m for pair in stretch if (m := pair[side])], lambda move: move.changed) for side in (0, 1))
+        for x, y in zip(*sides, strict=False):
+            join(x, y)
+    overwritten, rows, done = _overwritten_differently(a, b), [], set()
+    for x, y in (pair for stretch in stretches for pair in stretch):
+        for move, pair in ((x, (x, partner.get(x)) if x else None), (y, (partner.get(y), y) if y else None)):
+            if move and pair and move not in done:
+                done.update(pair)
+                rows.append(_row(*pair, move in in_place, not overwritten.isdisjoint(pair)))
+    return rows
+
+
+def _alike(a: list[Move], b: list[Move], kind: Callable[[Move], Hashable]) -> Iterator[tuple[Move, Move]]:
+    """Pairs moves of one kind, those with most arguments in common first."""
+    groups: dict[Hashable, tuple[deque[Move], deque[Move]]] = defaultdict(lambda: (deque(), deque()))
+    for side, moves in enumerate((a, b)):
+        for move in moves:
+            groups[kind(move)][side].append(move)
+    for in_a, in_b in groups.values():
+        while in_a and in_b:
+            few_a, few_b = list(islice(in_a, _CANDIDATES)), list(islice(in_b, _CANDIDATES))
+            ranked = sorted((-len(x.values & y.values), i, j) for i, x in enumerate(few_a) for j, y in enumerate(few_b))
+            used: set[Move] = set()
+            for _, i, j in ranked:
+                if few_a[i] not in used and few_b[j] not in used:
+                    used.update((few_a[i], few_b[j]))
+                    in_a.remove(few_a[i])
+                    in_b.remove(few_b[j])
+                    yield few_a[i], few_b[j]
+
+
+def _overwritten_differently(a: list[Move], b: list[Move]) -> set[Move]:
+    """The order of changes matters where one tool wrote to one thing twice, and another write came last."""
+
+    def writes(moves: list[Move]) -> dict[Hashable, list[Move]]:
+        found: dict[Hashable, list[Move]] = defaultdict(list)
+        for move in (move for move in moves if move.changed):
+            target = frozenset(value for value in move.values if _TARGET.search(value[0]))
+            if target or move.call.kind == "memory_write":
+                found[move.name, target].append(move)
+        return found
+
+    in_a, in_b = writes(a), writes(b)
+    differing = (key for key in in_a.keys() & in_b.keys() if in_a[key][-1].key != in_b[key][-1].key)
+    return {move for key in differing for move in (*in_a[key], *in_b[key])}
+
+
+def _row(a: Move | None, b: Move | None, in_place: bool, order_matters: bool) -> Row:
+    relation: Relation
+    fields, consequential = [], any(move and move.changed for move in (a, b))
+    if a is None or b is None:
+        relation = "only_a" if a else "only_b"
+    elif a.name != b.name:
+        relation = "replaced"
+    else:
+        compared = a.values or b.values
+        fields = changes_between(a, b, "arguments", a.call.arguments, b.call.arguments) if compared else []
+        if any(not change.ignored for change in fields):
+            relation = "arguments"
+            consequential = consequential and not _same_patches(a, b)
+        else:
+            files = changes_between(a, b, "files", a.files, b.files) if None not in (a.files, b.files) else []
+            fields = [*files, *changes_between(a, b, "result", a.result, b.result), *fields]
+            fields.sort(key=lambda change: change.ignored is not None)
+            outcome_differs = a.call.failed != b.call.failed or any(not change.ignored for change in files)
+            differs = outcome_differs or any(not change.ignored for change in fields)
+            relation = "result" if differs else "same" if in_place else "moved"
+            consequential = consequential and (outcome_differs or (order_matters and not in_place))
+    row = Row(relation=relation, a=a.call if a else None, b=b.call if b else None, fields=fields)
+    row.consequential, row.message = consequential, _message(row)
+    return row
+
+
+def _same_patches(a: Move, b: Move) -> bool:
+    """Two commands that left the same change in the workspace had the same consequence."""
+    return bool(a.files) and a.files == b.files and all(file.get("patch") for file in a.files)
+
+
+def _message(row: Row) -> str:
+    a, b = row.a, row.b
+
+    def at(side: str, call: Call) -> str:
+        return f"{side} step {call.step}" if call.step else side
+
+    if a is None or b is None:
+        side, other, call = ("A", "B", a) if a else ("B", "A", b)
+        assert call is not None
+        return f"{at(side, call)}: {spelled(call)}{', which failed' * call.failed}; {other} has no such step"
+    if row.relation == "same":
+        return ""
+    if row.relation == "replaced":
+        return f"{at('A', a)}: {spelled(a, 60)}, where {at('B', b)}: {spelled(b, 60)}"
+    subject = a.name if a.kind == "tool" else f"{a.kind.replace('_', ' ')} {a.name}"
+    places = f"{at('A', a)}, {at('B', b)}: {clip(subject, 60)}"
+    if row.relation == "moved":
+        return f"{places} comes at another point"
+    if row.relation == "result" and a.failed != b.failed:
+        return f"{places} failed in {'A' if a.failed else 'B'} only"
+    counted = [change for change in row.fields if not change.ignored]
+    left, right = ("nothing" if value is None else clip(value, 40) for value in (counted[0].a, counted[0].b))
+    more = f", and {len(counted) - 1} more" if counted[1:] else ""
+    return f"{places} has {clip(counted[0].path.removeprefix('arguments.'), 60)} {left} in A, {right} in B{more}"
