@@ -282,13 +282,13 @@ class Store:
             raise InvalidInput("limit cannot be negative; leave it out to get every run")
         return list(islice(self.find(self.filter(**conditions), page=min(limit or 500, 500)), limit))
 
-    def _chosen(self, run_id: str | None, session: str | None, tags: Tags | None, **more: Any) -> list[str]:
+    def _chosen(self, run_id: str | None, session: str | None, tags: Tags | None) -> list[str]:
         if (run_id is None) == (session is None and not tags):
             raise InvalidInput("give either a run's id, or a session or tags")
         if run_id is not None:
             return [self.reader.resolve(run_id)]
         self.reindex(only_new=True)
-        return self.reader.stored_ids(self.filter(session=session, tags=tags, diagnostics=True, **more))
+        return self.reader.stored_ids(self.filter(session=session, tags=tags, diagnostics=True))
 
     def _words(self, text: str | None, length: int = _NOTE_LENGTH) -> str | None:
         return None if text is None else words(text, self.recording.recorder.masker, length)
@@ -310,8 +310,9 @@ class Store:
         """Keeps a run, or those of a session or tag, past its deadlines. The result says how much was caught."""
         from snapshotstore.retention.marks import hold, hold_all
 
-        chosen, reason = self._chosen(run_id, session, tags), self._words(reason)
-        return hold(self.vault, chosen[0], reason) if run_id else hold_all(self.vault, chosen, reason)
+        with self.auto_sweep.paused():
+            chosen, reason = self._chosen(run_id, session, tags), self._words(reason)
+            return hold(self.vault, chosen[0], reason) if run_id else hold_all(self.vault, chosen, reason)
 
     @overload
     def release(self, run_id: str) -> Summary: ...

@@ -5,6 +5,7 @@ import logging
 import os
 import time
 from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 
 from snapshotstore.capture import shutdown
@@ -29,7 +30,7 @@ log = logging.getLogger("snapshotstore")
 class RecordingService:
     """`when_idle` is called on the sealer's thread whenever it has caught up."""
 
-    def __init__(self, vault: Vault, clock: Clock | None, when_idle: Callable[[], None]) -> None:
+    def __init__(self, vault: Vault, clock: Clock | None, when_idle: Callable[[datetime], None]) -> None:
         self._vault, self._when_idle, self._config = vault, when_idle, vault.config
         self.recorder = Recorder(vault.journals, vault.address, vault.config, clock, self._opening, self._closed)
         self.diagnostics = Diagnostics(self.recorder)
@@ -80,14 +81,15 @@ class RecordingService:
                 self._sealer.start()
 
     def _closed(self, run_id: str) -> None:
+        self._opening()  # the store may have been closed while the run was open
         self._sealer.submit(run_id)
         # An ephemeral host may be frozen the moment that its handler returns.
         if not self._vault.indexed and not self._exiting:
             self._drain(self._config.capture.exit_timeout)
 
-    def _idle(self) -> None:
+    def _idle(self, now: datetime) -> None:
         self.diagnostics.close(only_old=True)
-        self._when_idle()
+        self._when_idle(now)
 
     def flush(self, timeout: float | None) -> None:
         if not self._config.read_only:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, overload
 
 import click
 
-from snapshotstore.errors import InvalidInput
+from snapshotstore.errors import InvalidInput, RunNotFound, SnapshotExpired
 from snapshotstore.records.jsonio import to_json
 from snapshotstore.records.summary import STATUSES
 from snapshotstore.records.times import parse_moment, utc_now
@@ -51,16 +51,25 @@ def with_store(function: Command | None = None, *, sweeps: bool = True) -> Any:
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         with open_store() as store:
-            code = function(store, *args, **kwargs)
+            try:
+                code = function(store, *args, **kwargs)
+            except (RunNotFound, SnapshotExpired):
+                if sweeps:
+                    _offer_sweep(store)
+                raise
             if sweeps:
-                sys.stdout.flush()
-                # A sweep can stop anywhere, so one that waits on a slow bucket is simply left behind.
-                worker = threading.Thread(target=store.auto_sweep.offer, daemon=True)
-                worker.start()
-                worker.join(_SWEEP_WAIT_SECONDS)
+                _offer_sweep(store)
         click.get_current_context().exit(code or 0)
 
     return place_options(wrapper)
+
+
+def _offer_sweep(store: Store) -> None:
+    sys.stdout.flush()
+    # A sweep can stop anywhere, so one that waits on a slow bucket is simply left behind.
+    worker = threading.Thread(target=store.auto_sweep.offer, args=(store.now(),), daemon=True)
+    worker.start()
+    worker.join(_SWEEP_WAIT_SECONDS)
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

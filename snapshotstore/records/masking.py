@@ -43,8 +43,8 @@ _TOKEN_HINT = re.compile(
 _NOT_PLACEHOLDER = r"(?![$<{%*]|\[masked\])"
 # What example code puts where a secret would go. Masking it would protect nothing, and would alter the code.
 _STAND_IN = re.compile(
-    r"(?:(?:secret|password|passwd|pass|key|token|api|test|dummy|fake|example|your|my|some|old|new|here|foo|bar)[-_ ]?)+"
-    r"|\.\.\.|…"
+    r"(?:(?:secret|password|passwd|pass|key|token|api|test|dummy|fake|example|your|my|some|old|new|here|foo|bar)"
+    r"[-_ ]?)+|\.\.\.|…"
 )
 _SHORT = 64
 

@@ -1,7 +1,7 @@
 """What outlives a snapshot, and the marks that people put on a run afterwards."""
 
 from datetime import datetime, timedelta
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct, structs
 
@@ -231,3 +231,10 @@ class Summary(Struct, kw_only=True, omit_defaults=True):
         found = {*self.ancestors, self.id}
         found.update(facet("tag", *tag) for tag in self.tags.items())
         return found | {facet("session", self.session)} if self.session is not None else found
+
+
+class Entry(NamedTuple):
+    """A run as the catalog lists it, with the size of its object."""
+
+    summary: Summary
+    size: int

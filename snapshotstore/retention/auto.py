@@ -4,7 +4,6 @@ import contextlib
 import logging
 import os
 import threading
-import time
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
@@ -13,26 +12,28 @@ from snapshotstore.storage.locks import fork_gate
 from snapshotstore.storage.vault import Vault
 
 log = logging.getLogger("snapshotstore")
-SECONDS = 1.0
-_PAUSE = timedelta(seconds=20)
+_SECONDS = 1.0
+_AFTER_FAILURE = timedelta(minutes=1)
 
 
 class AutoSweep:
     def __init__(self, vault: Vault, notify: Notify) -> None:
         self._vault, self._notify = vault, notify
-        self._looked: datetime | None = None
         self._reset()
 
     def _reset(self) -> None:
         self._pid, self._changed = os.getpid(), threading.Condition()
         self._running, self._pauses = False, 0
 
-    @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
-        """For an explicit sweep, which should wait for this one and not be skipped because of it."""
+    def _condition(self) -> threading.Condition:
         if self._pid != os.getpid():
             self._reset()
-        with self._changed:
+        return self._changed
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """For a hold or an explicit sweep, which should not have to race this process's own."""
+        with self._condition():
             self._pauses += 1
             self._changed.wait_for(lambda: not self._running)
         try:
@@ -41,43 +42,24 @@ class AutoSweep:
             with self._changed:
                 self._pauses -= 1
 
-    def offer(self) -> None:
-        """Never raises."""
+    def offer(self, now: datetime) -> None:
+        """Never raises. With nothing due, it costs one look at a file's time."""
         vault = self._vault
         if not vault.config.retention.auto or vault.config.read_only or not vault.indexed:
             return
-        if self._pid != os.getpid():
-            self._reset()
-        with self._changed:
-            if self._running or self._pauses:
+        with self._condition():
+            if self._running or self._pauses or not vault.reminder.is_due(now):
                 return
             self._running = True
         try:
-            now = vault.now()
-            if self._looked is None or not self._looked <= now < self._looked + _PAUSE:
-                self._looked = now
-                self._sweep_if_due(now)
+            vault.reminder.set(now + _AFTER_FAILURE)
+            with fork_gate:
+                from snapshotstore.retention.sweep import sweep
+            if not (report := sweep(vault, self._notify, now=now, seconds=_SECONDS)).ok:
+                log.warning("the sweep fell short: %s", report.describe())
         except Exception as error:
             log.warning("could not sweep: %s", error)
         finally:
             with self._changed:
                 self._running = False
                 self._changed.notify_all()
-
-    def _sweep_if_due(self, now: datetime) -> None:
-        vault, stamp = self._vault, self._vault.home / "swept"
-        if not stamp.exists():
-            stamp.touch(0o600)
-        # Erasures and releases made elsewhere show only in the archive, so now and then it is looked at regardless.
-        if time.time() - stamp.stat().st_mtime < vault.config.retention.interval:
-            due = vault.catalog.runs.next_due()
-            if due is None or due > now:
-                return
-        with fork_gate:
-            from snapshotstore.retention.sweep import sweep
-        stamp.touch()
-        report = sweep(vault, self._notify, seconds=SECONDS)
-        if not report.ok:
-            log.warning("the sweep fell short: %s", report.describe())
-        elif report.changes:
-            self._looked = None  # there may be more

@@ -10,9 +10,8 @@ from datetime import datetime
 from msgspec import Struct, field, structs
 
 from snapshotstore.errors import DamagedSnapshot, NewerFormat, SnapshotStoreError
-from snapshotstore.records.summary import TIERS, Marks, Summary, Tier
+from snapshotstore.records.summary import TIERS, Entry, Marks, Summary, Tier
 from snapshotstore.retention.removal import by_run, remove_runs
-from snapshotstore.storage.catalog.index import Entry
 from snapshotstore.storage.codec import summary_object
 from snapshotstore.storage.objects import Part, key_of
 from snapshotstore.storage.tombstones import Tombstones

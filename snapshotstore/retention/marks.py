@@ -6,8 +6,18 @@ from datetime import datetime
 from msgspec import Struct, structs
 
 from snapshotstore.errors import DamagedSnapshot, RunNotFound
-from snapshotstore.records.summary import TIERS, Deadlines, Hold, Label, Marks, Restamp, Summary, Tier, deadlines_for
-from snapshotstore.storage.catalog.index import Entry
+from snapshotstore.records.summary import (
+    TIERS,
+    Deadlines,
+    Entry,
+    Hold,
+    Label,
+    Marks,
+    Restamp,
+    Summary,
+    Tier,
+    deadlines_for,
+)
 from snapshotstore.storage.codec import StoredObject
 from snapshotstore.storage.objects import MarkKind
 from snapshotstore.storage.reading import Found, Journalled, Reader
@@ -42,7 +52,7 @@ def refresh_entry(vault: Vault, run_id: str) -> None:
     if known is None and (listed := vault.catalog.runs.get(run_id)):
         known = Entry(listed, 0)
     if known:
-        vault.catalog.runs.add([Entry(known.summary.with_marks(objects.marks(run_id)), known.size)], replace=True)
+        vault.index([Entry(known.summary.with_marks(objects.marks(run_id)), known.size)], replace=True)
 
 
 def _set(vault: Vault, run_id: str, kind: MarkKind, mark: Hold | Label | Restamp | None) -> None:

@@ -7,10 +7,9 @@ from typing import NamedTuple
 from msgspec import Struct, field
 
 from snapshotstore.errors import DamagedSnapshot
-from snapshotstore.records.summary import Marks, Summary
+from snapshotstore.records.summary import Entry, Marks, Summary
 from snapshotstore.retention.removal import batches, forget_runs, remove_runs
 from snapshotstore.storage.archive import require_done
-from snapshotstore.storage.catalog.index import Entry
 from snapshotstore.storage.objects import MARK_KINDS, STORED_TIERS, ObjectVanished, Part, key_of
 from snapshotstore.storage.tombstones import Tombstones
 from snapshotstore.storage.vault import Vault
@@ -53,7 +52,7 @@ class Pair(NamedTuple):
 def pairs(vault: Vault) -> Iterator[Pair]:
     """Both sides come in the order of their ids, so memory stays flat however many runs there are."""
     held = vault.objects.held_ids()
-    rows = vault.catalog.runs.entries("")
+    rows = vault.catalog.runs.entries()
     row = next(rows, None)
     for run_id, parts in vault.objects.listing():
         while row and row.summary.id < run_id:
@@ -129,8 +128,8 @@ def catch_up(vault: Vault, tombstones: Tombstones | None = None, *, only_new: bo
                 erased.append(pair.run_id)
             elif found != pair.known:
                 (updated if pair.known else added).append(found)
-        vault.catalog.runs.add(added)
-        vault.catalog.runs.add(updated, replace=True)
+        vault.index(added)
+        vault.index(updated, replace=True)
         if vault.archive.read_only:
             dropped += erased
         else:

@@ -63,10 +63,10 @@ class SweepReport(Struct):
         return f"{text}: {next(iter(self.failures.values()))}" if self.failures else text
 
 
-def sweep(vault: Vault, notify: Notify, *, seconds: float | None = None) -> SweepReport:
+def sweep(vault: Vault, notify: Notify, *, now: datetime | None = None, seconds: float | None = None) -> SweepReport:
     """With `seconds`, stops after the batch that passes that time."""
     vault.archive.require_writable()
-    report = run_job(vault, "sweep", lambda: _sweep(vault, seconds), notify, per_host=True)
+    report = run_job(vault, "sweep", lambda: _sweep(vault, now or vault.now(), seconds), notify, per_host=True)
     return report or SweepReport(skipped=True)
 
 
@@ -81,8 +81,8 @@ def preview(vault: Vault) -> SweepReport:
     return report
 
 
-def _sweep(vault: Vault, seconds: float | None) -> SweepReport:
-    began, now, report = time.monotonic(), vault.now(), SweepReport()
+def _sweep(vault: Vault, now: datetime, seconds: float | None) -> SweepReport:
+    began, report = time.monotonic(), SweepReport()
     _seal_leftovers(vault, report, now)
     vault.archive.tidy()
     report.erased, failures = carry_out_tombstones(vault)
@@ -96,6 +96,9 @@ def _sweep(vault: Vault, seconds: float | None) -> SweepReport:
             if seconds is not None and time.monotonic() - began > seconds:
                 break
     vault.catalog.history.forget_log(now - vault.config.retention.log.span)
+    # Erasures and releases made elsewhere show only in the archive, so it is looked at again within the interval.
+    due = vault.catalog.runs.next_due(now if report.failures else None)
+    vault.reminder.set(min(filter(None, (due, now + vault.reminder.interval))))
     return report
 
 

@@ -117,6 +117,7 @@ class Reader:
             raise self._not_found(run_id)
         if self._is_erased(found):
             raise RunNotFound(f"run {run_id[:12]} was erased; `snapstore ls` lists the runs that remain")
+        self._vault.reminder.bring_forward(found.summary.next_deadline())
         if not overdue and found.summary.tier_at(self._vault.now()) == "gone":
             ended = spell_moment(found.summary.deadlines.summary)
             raise RunNotFound(f"run {run_id[:12]} expired at {ended}; `snapstore ls` lists the runs that remain")
@@ -155,6 +156,7 @@ class Reader:
         vault, now = self._vault, self._vault.now()
         local = [run for run in self.unsealed() if wanted.matches(run) and (not before or run.position < before)]
         if local:
+            vault.reminder.bring_forward(min(filter(None, map(Summary.next_deadline, local)), default=None))
             tombstones = Tombstones(vault.archive)
             local = [run for run in local if run.held or not tombstones.covering(run)]
         seen = {run.id for run in local}
@@ -178,10 +180,8 @@ class Reader:
             raise RunNotFound(f"{reference!r} is not a run id; give an id from `snapstore ls`, its start, or `last`")
         vault = self._vault
         matches = {run_id for run_id in vault.journals.ids() if run_id.startswith(prefix)}
-        matches.update(vault.catalog.runs.starting_with(prefix, vault.now(), 4) if vault.indexed else ())
-        if not matches:
-            stored = (run_id for run_id, parts in vault.objects.listing(prefix) if parts.keys() & STORED_TIERS)
-            matches.update(islice(stored, 4))
+        stored = (run_id for run_id, parts in vault.objects.listing(prefix) if parts.keys() & STORED_TIERS)
+        matches.update(islice(stored, 4))
         if len(matches) > 1:
             some = ", ".join(run_id[: max(12, len(prefix) + 4)] for run_id in sorted(matches)[:3])
             raise AmbiguousId(f"{reference!r} starts several run ids ({some}); give more of the id")

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextvars import Context
+from datetime import datetime
 
 from snapshotstore.errors import SnapshotStoreError, StoreUnavailable
 from snapshotstore.storage.locks import fork_gate
@@ -18,9 +19,9 @@ _LONGEST_RETRY_SECONDS = 30.0
 
 
 class Sealer:
-    """`afterwards` is called on the sealer's thread whenever it has caught up."""
+    """`afterwards` is called on the sealer's thread whenever it has caught up, with the time at which it did."""
 
-    def __init__(self, vault: Vault, afterwards: Callable[[], None]) -> None:
+    def __init__(self, vault: Vault, afterwards: Callable[[datetime], None]) -> None:
         self._vault, self._afterwards = vault, afterwards
         self.reset()
 
@@ -113,8 +114,9 @@ class Sealer:
                     [],
                     dict.fromkeys(own or [""], StoreUnavailable(f"cannot seal the journals: {error!r}")),
                 )
+            now = self._vault.now()
             if self._end_round(settled, failed):
-                self._afterwards()
+                self._afterwards(now)
 
     def _next_round(self) -> tuple[dict[str, None], bool] | None:
         with self._changed:

@@ -16,7 +16,7 @@ from snapshotstore.errors import DamagedSnapshot, NewerFormat, SnapshotStoreErro
 from snapshotstore.records.body import FORMAT
 from snapshotstore.records.jsonio import dumps
 from snapshotstore.records.summarising import summarise
-from snapshotstore.records.summary import Summary
+from snapshotstore.records.summary import Entry, Summary
 from snapshotstore.records.times import to_micros, utc_now
 from snapshotstore.storage.archive import Content, require_done
 from snapshotstore.storage.codec import StoredObject, write_snapshot
@@ -88,10 +88,7 @@ class Sealing:
         self._tombstones = Tombstones(vault.archive)
         batch = self._without_erased(batch, self._tombstones, outcome)
         if vault.indexed and batch:
-            catalog = vault.catalog
-            from snapshotstore.storage.catalog.index import Entry
-
-            catalog.runs.add([Entry(sealed.summary, sealed.size) for sealed in batch])
+            vault.index([Entry(sealed.summary, sealed.size) for sealed in batch])
         for sealed in batch:
             self._finish(sealed.summary.id, outcome)
 

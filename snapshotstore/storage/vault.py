@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,10 +12,12 @@ from typing import TYPE_CHECKING
 from snapshotstore.config import Config
 from snapshotstore.errors import CatalogUnavailable, ConfigError
 from snapshotstore.records.hashing import facet
+from snapshotstore.records.summary import Entry
 from snapshotstore.records.times import Clock
 from snapshotstore.storage.archive import Archive
 from snapshotstore.storage.journal import Journals
 from snapshotstore.storage.locks import fork_gate
+from snapshotstore.storage.reminder import Reminder
 
 if TYPE_CHECKING:
     from snapshotstore.storage.catalog import Catalog, Database
@@ -45,6 +48,7 @@ class Vault:
     def __init__(self, home: Path, config: Config, clock: Clock, *, indexed: bool = True) -> None:
         self.home, self.config, self._clock, self.indexed = home, config, clock, indexed
         self.journals = Journals(home / "journals")
+        self.reminder = Reminder(home / "next-sweep", config.retention.interval.span)
         url = (config.archive.url or "").removeprefix("file://").rstrip("/")
         self._folder = None if url.startswith("s3://") else Path(url or home / "archive").expanduser().absolute()
         # Journals name their archive by its address, which is known without asking it. A home can be moved.
@@ -88,6 +92,11 @@ class Vault:
             with self._opening:
                 self._catalog = self._catalog or self._open_catalog()
         return self._catalog
+
+    def index(self, entries: Sequence[Entry], *, replace: bool = False) -> None:
+        self.catalog.runs.add(entries, replace=replace)
+        deadlines = filter(None, (entry.summary.next_deadline() for entry in entries))
+        self.reminder.bring_forward(min(deadlines, default=None))
 
     def open_database(self) -> Database:
         if not self.indexed:

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from snapshotstore.records.filters import RunFilter, facets_of
 from snapshotstore.records.jsonio import dumps, loads
-from snapshotstore.records.summary import Summary
+from snapshotstore.records.summary import Entry, Summary
 from snapshotstore.records.times import from_micros, to_micros, utc_now
 from snapshotstore.storage.catalog.database import Database
 from snapshotstore.storage.catalog.tables import FacetRow, RunRow, table_of
@@ -17,11 +17,6 @@ RUNS, FACETS = table_of(RunRow), table_of(FacetRow)
 Position = tuple[datetime, datetime, str]
 _PAGE = 500
 _SUMMARY = (RUNS.c.summary, RUNS.c.tier)
-
-
-class Entry(NamedTuple):
-    summary: Summary
-    size: int
 
 
 class TierTotal(NamedTuple):
@@ -55,10 +50,6 @@ def _summary(row: Any) -> Summary:
     summary = loads(row.summary.encode(), Summary)
     summary.tier = row.tier
     return summary
-
-
-def _starting_with(prefix: str) -> sa.ColumnElement[bool]:
-    return sa.and_(RUNS.c.id >= prefix, RUNS.c.id < prefix + "g")
 
 
 def _kept_at(now: datetime) -> sa.ColumnElement[bool]:
@@ -111,13 +102,9 @@ class RunIndex:
     def get(self, run_id: str) -> Summary | None:
         return next(map(_summary, self._db.rows(sa.select(*_SUMMARY).where(RUNS.c.id == run_id))), None)
 
-    def starting_with(self, prefix: str, now: datetime, limit: int) -> list[str]:
-        query = sa.select(RUNS.c.id).where(_starting_with(prefix), _kept_at(now)).limit(limit)
-        return [row.id for row in self._db.rows(query)]
-
-    def entries(self, prefix: str) -> Iterator[Entry]:
+    def entries(self) -> Iterator[Entry]:
         """In the order of their ids."""
-        query = sa.select(*_SUMMARY, RUNS.c.size, RUNS.c.id).where(_starting_with(prefix)).order_by(RUNS.c.id)
+        query = sa.select(*_SUMMARY, RUNS.c.size, RUNS.c.id).order_by(RUNS.c.id)
         last = ""
         while rows := self._db.rows(query.where(RUNS.c.id > last).limit(_PAGE)):
             yield from (Entry(_summary(row), row.size) for row in rows)

@@ -8,7 +8,7 @@ from sqlmodel import Field, SQLModel
 
 REVISION = "0001"
 VERSION_TABLE = "snapstore_version"
-# Byte order, so that a range of ids is a prefix whatever the database's locale.
+# Byte order, as in the archive's listings, whatever the database's locale.
 _ID: Any = String(32).with_variant(String(32, collation="C"), "postgresql")
 _SERIAL: Any = BigInteger().with_variant(Integer, "sqlite")
 
