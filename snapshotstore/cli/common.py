@@ -76,7 +76,11 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 def print_json(value: Any, *, compact: bool = False) -> None:
-    click.echo(to_json(value, indent=2 if sys.stdout.isatty() and not compact else 0).translate(_JSON_ESCAPES))
+    click.echo(json_text(value, indent=2 if sys.stdout.isatty() and not compact else 0))
+
+
+def json_text(value: Any, *, indent: int = 0) -> str:
+    return to_json(value, indent=indent).translate(_JSON_ESCAPES)
 
 
 # JSON allows these as they are, but a terminal would act on them.
