@@ -8,9 +8,10 @@ if TYPE_CHECKING:
     from snapshotstore.capture.asgi import RecordingMiddleware
     from snapshotstore.capture.correlation import child_environment, traceparent
     from snapshotstore.capture.logs import CorrelationFilter, LogHandler
+    from snapshotstore.capture.instrument import instrument, uninstrument
     from snapshotstore.capture.run import Run, current_run
     from snapshotstore.capture.threads import carry
-    from snapshotstore.capture.wrappers import model, recorded, tool
+    from snapshotstore.capture.wrappers import model, recall, recorded, tool
     from snapshotstore.errors import (
         ConfigError,
         DamagedSnapshot,
@@ -51,10 +52,13 @@ _HOMES = {
     "child_environment": "capture.correlation",
     "current_run": "capture.run",
     "diff": "analysis.diff",
+    "instrument": "capture.instrument",
     "model": "capture.wrappers",
+    "recall": "capture.wrappers",
     "recorded": "capture.wrappers",
     "start_scheduler": "jobs",
     "tool": "capture.wrappers",
+    "uninstrument": "capture.instrument",
     "traceparent": "capture.correlation",
 }
 
@@ -80,10 +84,13 @@ __all__ = [
     "child_environment",
     "current_run",
     "diff",
+    "instrument",
     "model",
+    "recall",
     "recorded",
     "start_scheduler",
     "tool",
+    "uninstrument",
     "traceparent",
 ]
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from snapshotstore.capture.recorder import Lineage, Retention
-from snapshotstore.capture.run import Run, current_run
+from snapshotstore.capture.run import Run, current_run, rehearsing
 from snapshotstore.capture.service import RecordingService
 from snapshotstore.config import find_home, load_config
 from snapshotstore.errors import ConfigError, InvalidInput
@@ -101,7 +101,8 @@ class Store:
         Tool steps list the files that they changed in `workspace`, with `patches` if asked. When one call has given
         the same result `loop_limit` times, `LoopDetected` is raised.
         """
-        run, outer = self.recording.new_run(), current_run()
+        outer = current_run()
+        run = outer.director.new_run(outer) if outer.director else self.recording.new_run()
         if parent is None and outer.recorder and outer.recorder.journals.folder == self.vault.journals.folder:
             parent = outer.lineage
             run.inherit_retention(outer)
@@ -109,7 +110,7 @@ class Store:
             parent = self.recording.outer_lineage
             correlation_id = correlation_id or (None if parent else self.recording.outer_trace)
         given = {"session": session, "tags": tags, "correlation_id": correlation_id, "retention": retention}
-        run.open(name, input=input, context=context, parent=parent, header=header, extra=extra, **given)  # type: ignore[arg-type]
+        run = run.open(name, input=input, context=context, parent=parent, header=header, extra=extra, **given)  # type: ignore[arg-type]
         loop_limit = self.config.capture.loop_limit if loop_limit is None else loop_limit
         if (loop_limit or workspace is not None) and run.recording:
             self.recording.oversee(run, workspace, patches, loop_limit)
@@ -147,7 +148,7 @@ class Store:
         tags: Tags | None = None,
     ) -> None:
         """A diagnostic event outside any run. `session` and `tags` let an erasure find it."""
-        if not self.config.read_only:
+        if not self.config.read_only and not rehearsing():
             self.recording.diagnostics.emit(channel, summary, level, data, session, tags)
 
     def notify(self, level: str, summary: str) -> None:

@@ -6,16 +6,21 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
+from snapshotstore.capture.directing import Form
+
 
 class Watcher(Protocol):
     """Watches one call."""
+
+    def callee(self, function: Callable[..., Any], form: Form) -> Callable[..., Any]:
+        """What to call: the function itself, or in a rerun something that gives the recorded answer."""
 
     def inside(self) -> AbstractContextManager[Any]:
         """Entered whenever the function's own code runs. A generator's consumer runs outside it."""
 
     def returned(self, result: Any) -> None: ...
 
-    def streamed(self, items: list[Any], error: BaseException | None) -> None:
+    def streamed(self, items: list[Any], error: BaseException | None, returned: Any = None) -> None:
         """A generator has ended: at its end, by an exception, or with GeneratorExit when it was abandoned."""
 
     def raised(self, error: BaseException) -> None: ...
@@ -46,7 +51,7 @@ def _plain(function: Callable[..., Any], watch: Watch) -> Callable[..., Any]:
         watcher = watch(args, kwargs)
         try:
             with watcher.inside():
-                result = function(*args, **kwargs)
+                result = watcher.callee(function, "plain")(*args, **kwargs)
         except BaseException as error:
             watcher.raised(error)
             raise
@@ -68,7 +73,7 @@ def _coroutine(function: Callable[..., Any], watch: Watch) -> Callable[..., Any]
         watcher = watch(args, kwargs)
         try:
             with watcher.inside():
-                result = await function(*args, **kwargs)
+                result = await watcher.callee(function, "coroutine")(*args, **kwargs)
         except BaseException as error:
             watcher.raised(error)
             raise
@@ -82,7 +87,7 @@ def _generator(function: Callable[..., Any], watch: Watch) -> Callable[..., Any]
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         watcher, items = watch(args, kwargs), []
         try:
-            inner = function(*args, **kwargs)
+            inner = watcher.callee(function, "generator")(*args, **kwargs)
             resume, value = inner.send, None
             while True:
                 with watcher.inside():
@@ -97,7 +102,7 @@ def _generator(function: Callable[..., Any], watch: Watch) -> Callable[..., Any]
                 except BaseException as thrown:
                     resume, value = inner.throw, thrown
         except StopIteration as stop:
-            watcher.streamed(items, None)
+            watcher.streamed(items, None, stop.value)
             return stop.value
         except BaseException as error:
             watcher.streamed(items, error)
@@ -110,7 +115,7 @@ def _async_generator(function: Callable[..., Any], watch: Watch) -> Callable[...
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         watcher, items = watch(args, kwargs), []
         try:
-            inner = function(*args, **kwargs)
+            inner = watcher.callee(function, "async_generator")(*args, **kwargs)
             resume, value = inner.asend, None
             while True:
                 with watcher.inside():

@@ -20,6 +20,8 @@ from snapshotstore.records.summary import STATUSES, Lifetimes
 from snapshotstore.records.words import MAX_TAGS, tag_words
 
 if TYPE_CHECKING:
+    from snapshotstore.capture.directing import Director
+    from snapshotstore.capture.instrument.traffic import Traffic
     from snapshotstore.capture.oversight import Oversight
 
 log = logging.getLogger("snapshotstore")
@@ -28,6 +30,8 @@ _LEVEL_SPELLINGS = {"warning": "warn", "critical": "error", "fatal": "error", "e
 
 class OpenStep:
     """A step that is in the journal as begun."""
+
+    watcher: Any = None
 
     def __init__(self, run: Run, writer: RunWriter | None, kind: str, number: int) -> None:
         self.run, self.number, self._writer, self._kind = run, number, writer, kind
@@ -63,6 +67,9 @@ class OpenStep:
 
 class Run:
     """Each method that records a step returns the step's number, or 0 if nothing was recorded."""
+
+    director: Director | None = None
+    traffic: Traffic | None = None
 
     def __init__(self, recorder: Recorder | None = None) -> None:
         self.recorder = recorder
@@ -107,6 +114,8 @@ class Run:
             line["parent_id"] = parent.id if parent else None
             line["correlation_id"] = None if self.correlation_id == self.id else self.correlation_id
             line["code_version"] = recorder.code_version
+            if parent and (outer := _enclosing.get()) and outer.run.id == parent.id:
+                line["within"] = outer.number
             self._started = recorder.micros()
             content = {"input": input, "context": context, "extra": extra}
             self._writer = recorder.begin(self.id, self._started, line | (header or {}), content, self._own_lifetimes)
@@ -158,6 +167,8 @@ class Run:
                 at -= took
             if (outer := _enclosing.get()) and outer._writer is writer:
                 fields["within"] = outer.number
+            if self.traffic and kind == "tool":
+                self.traffic.tool_used(fields, writer.steps)
             if oversight := None if open else self.oversight:
                 oversight.ending(0, kind, fields)
             number = writer.step(kind, fields, max(at, 0), took, open=open)
@@ -306,6 +317,8 @@ class Run:
         if oversight := self.oversight:
             self.oversight = None
             oversight.close()
+        if self.traffic:
+            self.traffic.close()
         outdated = self._finished_after != self._writer.steps or self._writer.owes_gap
         if outdated and (self.finished or self._continues_parent):
             self._write_ending(None, self._status, None)
@@ -328,6 +341,7 @@ class Run:
     def mark_forked(self) -> None:
         """In a forked child, whose copy of the journal is closed."""
         self._forked, self.oversight = True, None
+        vars(self).pop("traffic", None)
 
     def _continue_as_child(self) -> None:
         self._forked, self._continues_parent, self._finished_after, self._writer = False, True, None, None
@@ -365,11 +379,28 @@ def _status_for(error: BaseException) -> str:
     return "error" if isinstance(error, Exception | SystemExit | BaseExceptionGroup) else "cancelled"
 
 
-_NO_RUN = Run()
+_NO_RUN = _process_run = Run()
 _current: ContextVar[Run] = ContextVar("snapshotstore.run", default=_NO_RUN)
 _enclosing: ContextVar[OpenStep | None] = ContextVar("snapshotstore.step", default=None)
 
 
 def current_run() -> Run:
     """The run that the caller is inside. Outside any, one that records nothing."""
-    return _current.get()
+    return _process_run if (run := _current.get()) is _NO_RUN else run
+
+
+def set_process_run(run: Run | None) -> Run | None:
+    """Makes `run` current wherever no other run is, on every thread. Returns the one that it replaces."""
+    global _process_run
+    earlier, _process_run = _process_run, run or _NO_RUN
+    return None if earlier is _NO_RUN else earlier
+
+
+def enclosing_step(run: Run) -> OpenStep | None:
+    """The wrapped call of this run that the caller is inside."""
+    return step if (step := _enclosing.get()) and step.run is run else None
+
+
+def rehearsing() -> bool:
+    """Whether the caller is code that is being rerun, which must add nothing to a store."""
+    return (director := current_run().director) is not None and director.offline

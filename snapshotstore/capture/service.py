@@ -16,7 +16,7 @@ from snapshotstore.capture.correlation import (
 )
 from snapshotstore.capture.diagnostics import Diagnostics
 from snapshotstore.capture.recorder import Recorder, Retention
-from snapshotstore.capture.run import Run
+from snapshotstore.capture.run import Run, rehearsing
 from snapshotstore.capture.threads import follow_thread_pools
 from snapshotstore.errors import StoreUnavailable
 from snapshotstore.records.drafts import RunDraft
@@ -64,6 +64,8 @@ class RecordingService:
             oversight.watch(workspace, patches=patches, without=own)
 
     def add(self, draft: RunDraft, retention: Retention | None) -> str:
+        if rehearsing():
+            return draft.id or os.urandom(16).hex()
         if self._config.read_only:
             self._vault.archive.require_writable()
         try:

@@ -1,15 +1,13 @@
-"""`@tool`, `@model`, `recorded` and the wrapper behind `@store.task`."""
+"""`@tool`, `@model`, `recorded`, `recall` and the wrapper behind `@store.task`."""
 
 import inspect
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, ParamSpec, TypeVar, overload
 
 from snapshotstore.capture.calls import Watcher, watched
 from snapshotstore.capture.run import Run, current_run
+from snapshotstore.capture.watchers import TaskWatcher, watch_step
 from snapshotstore.capture.writer import Fields
-from snapshotstore.providers.usage import model_of
-from snapshotstore.records.packing import MASKED, Packer, Prepacked
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -46,73 +44,11 @@ def name_of(function: Callable[..., Any]) -> str:
     return str(getattr(getattr(function, "func", function), "__name__", type(function).__name__))
 
 
-def _frozen(run: Run, item: Any) -> Any:
-    if run.recorder is None or not run.recording:
-        return None
-    if type(item) is str:
-        return item
-    packer = Packer(run.recorder.masker)
-    return Prepacked(packer.pack(item), packer.flags)
-
-
-def _stream(run: Run, items: list[Any]) -> Any:
-    """A credential split over two chunks matches nothing in either, so text is also masked as a whole."""
-    if run.recorder and all(type(item) is str for item in items):
-        mask = run.recorder.masker.text
-        if (whole := mask("".join(items))) != "".join(map(mask, items)):
-            return Prepacked([whole], MASKED)
-    return items
-
-
-class StepWatcher:
-    def __init__(self, run: Run, kind: str, fields: Fields) -> None:
-        self._run, self._result = run, "response" if kind == "model" else "result"
-        self._names_model = kind == "model" and fields.get("model") is None
-        self.step = run.begin(kind, **fields, wrapped=True)
-
-    def inside(self) -> AbstractContextManager[Any]:
-        return self.step.enclosing()
-
-    def keep(self, item: Any) -> Any:
-        return _frozen(self._run, item)
-
-    def returned(self, result: Any) -> None:
-        self.step.end(**{self._result: result, "model": model_of(result) if self._names_model else None})
-
-    def streamed(self, items: list[Any], error: BaseException | None) -> None:
-        abandoned = isinstance(error, GeneratorExit)
-        ending = {"extra": {"abandoned": True}} if abandoned else {"error": error}
-        self.step.end(**{self._result: _stream(self._run, items)}, streamed=True, **ending)
-
-    def raised(self, error: BaseException) -> None:
-        self.step.end(error=error)
-
-
-class TaskWatcher:
-    def __init__(self, run: Run) -> None:
-        self._run = run
-
-    def inside(self) -> AbstractContextManager[Any]:
-        return self._run.active()
-
-    def keep(self, item: Any) -> Any:
-        return _frozen(self._run, item)
-
-    def returned(self, result: Any) -> None:
-        self._run.end(output=result)
-
-    def streamed(self, items: list[Any], error: BaseException | None) -> None:
-        self._run.end(error, output=_stream(self._run, items))
-
-    def raised(self, error: BaseException) -> None:
-        self._run.end(error)
-
-
 def _as_steps(function: Callable[..., Any], kind: str, describe: Callable[[dict[str, Any]], Fields]) -> Any:
     parameters = Parameters(function)
 
     def watch(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Watcher:
-        return StepWatcher(current_run(), kind, describe(parameters.bind(args, kwargs).by_name))
+        return watch_step(current_run(), kind, describe(parameters.bind(args, kwargs).by_name))
 
     return watched(function, watch)
 
@@ -161,8 +97,15 @@ def model(function: Any = None, /, *, model: str | None = None) -> Any:
 def recorded(name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
     """Calls `function` and records what it gives, so that a rerun gets the same: the time, a random id, a query."""
     fields = {"name": name, "arguments": [list(args), kwargs] if args or kwargs else None}
-    call: Callable[P, R] = watched(function, lambda *_: StepWatcher(current_run(), "value", fields))
+    call: Callable[P, R] = watched(function, lambda *_: watch_step(current_run(), "value", fields))
     return call(*args, **kwargs)
+
+
+def recall(key: str, read: Callable[[], R], /, *, version: Any = None) -> R:
+    """Reads memory with `read` and records it, so that a rerun gets the same value and a fork can give another."""
+    fields = {"key": key, "version": version}
+    call: Callable[[], R] = watched(read, lambda *_: watch_step(current_run(), "memory_read", fields))
+    return call()
 
 
 def as_task(function: Callable[..., Any], open_run: Callable[[Any, Fields], Run]) -> Any:

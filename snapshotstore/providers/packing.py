@@ -62,6 +62,17 @@ def pack(events: Sequence[Event], body: Json, texts: Iterable[Text]) -> Json:
     return {"texts": sources, "shapes": shapes, "events": rows}
 
 
+def first_text(packed: Json) -> int:
+    """The index of the first event that carries a piece of text, or 0 if none does."""
+    rows, place, event = packed["events"], 0, 0
+    while place < len(rows):
+        holes = packed["shapes"][rows[place]][2]
+        if any(len(hole) == 2 and isinstance(hole[1], int) for hole in holes):
+            return event
+        place, event = place + 1 + sum(len(hole) == 1 for hole in holes), event + 1
+    return 0
+
+
 def _identity(value: Any) -> bytes | str:
     """Unlike `==`, tells 1 from True and 1.0."""
     try:

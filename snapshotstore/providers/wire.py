@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from msgspec import Struct
 
@@ -174,6 +174,15 @@ class _Route(Struct, frozen=True):
 def recognise(method: str, url: str) -> Api | None:
     """The API that a request calls, going by its path alone, so that any compatible host counts."""
     return _route(str(url)).api if method.upper() == "POST" else None
+
+
+def with_model(url: str, body: Json, model: str) -> tuple[str, Json]:
+    """The same request for another model, which some APIs name in the path."""
+    if named := _route(url).model:
+        address, mark, query = url.partition("?")
+        start, _, end = unquote(address).rpartition(f"/{named}")
+        url = f"{start}/{quote(model, safe=':@')}{end}{mark}{query}"
+    return url, body | {"model": model} if "model" in body or not named else body
 
 
 def _route(url: str) -> _Route:

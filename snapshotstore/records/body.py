@@ -105,6 +105,11 @@ class Body:
             record = record | self._line_at(lines.ends[number]) | {"t": record["t"], "open": False}
         return record
 
+    def span(self, number: int) -> tuple[int, int]:
+        """The places of a step's first and last lines, which say what it overlapped, whatever the clock said."""
+        start = self._lines.starts[number - 1]
+        return start, self._lines.ends.get(number, start)
+
     def _line_at(self, position: int) -> dict[str, Any]:
         line = self._lines[position]
         if "response" in line and type(line["response"]) is int:

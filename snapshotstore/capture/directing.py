@@ -1,0 +1,120 @@
+"""How a rerun or a fork answers the calls that capture would otherwise let through."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Protocol
+
+if TYPE_CHECKING:
+    from snapshotstore.capture.run import Run
+
+Form = Literal["plain", "coroutine", "generator", "async_generator"]
+_POLL_SECONDS = 0.001
+
+
+@dataclass
+class Answer:
+    """What a call gives in place of running."""
+
+    number: int
+    cut_short: Callable[[], NoReturn]
+    """Called when the agent wants more than the record holds."""
+    result: Any = None
+    """For a stream, its items. For an HTTP call, the pieces of its body."""
+    error: BaseException | None = None
+    whole: bool = True
+    """False if the recorded call was abandoned, cancelled or never finished."""
+    patience: float = 0.0
+    """How long a call that is not whole waits to be cancelled, as it was then."""
+    form: Form = "plain"
+    """What a plain function handed back, if that was a coroutine or a generator."""
+    returned: Any = None
+    status: int | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    is_due: Callable[[], bool] = lambda: True
+    """Parallel calls finish in the recorded order."""
+    on_serve: Callable[[], None] = lambda: None
+
+    def wait(self) -> None:
+        while not self.is_due():
+            time.sleep(_POLL_SECONDS)
+
+    async def wait_async(self) -> None:
+        await _sleep(0)  # as a real call would, it lets other tasks start
+        while not self.is_due():
+            await _sleep(_POLL_SECONDS)
+
+    def conclude(self) -> None:
+        if self.error is not None:
+            raise self.error
+        if not self.whole:
+            self.cut_short()
+
+    async def conclude_async(self) -> None:
+        if not self.whole:
+            await _sleep(self.patience)
+        self.conclude()
+
+    def as_function(self, form: Form) -> Callable[..., Any]:
+        function: Callable[[], Any] = getattr(self, f"_{self.form if form == 'plain' else form}")
+        return lambda *args, **kwargs: function()
+
+    def _plain(self) -> Any:
+        self.wait()
+        self.on_serve()
+        self.conclude()
+        return self.result
+
+    async def _coroutine(self) -> Any:
+        await self.wait_async()
+        self.on_serve()
+        await self.conclude_async()
+        return self.result
+
+    def _generator(self) -> Iterator[Any]:
+        self.on_serve()
+        yield from self.result or ()
+        self.conclude()
+        return self.returned
+
+    async def _async_generator(self) -> AsyncIterator[Any]:
+        self.on_serve()
+        for item in self.result or ():
+            yield item
+        await self.conclude_async()
+
+
+async def _sleep(seconds: float) -> None:
+    import asyncio
+
+    await asyncio.sleep(seconds)
+
+
+class Director(Protocol):
+    """Set on the runs of a rerun or a fork."""
+
+    @property
+    def offline(self) -> bool:
+        """Whether calls are still being served from the record."""
+
+    @property
+    def instrumented(self) -> bool:
+        """Whether the SDKs and frameworks were hooked when the record was made."""
+
+    @property
+    def records(self) -> bool:
+        """Whether this is a fork, which makes a new run and will go live."""
+
+    def answer(self, run: Run, kind: str, fields: dict[str, Any]) -> Answer | None:
+        """None lets the call run. Raises if it is neither in the record nor allowed to run."""
+
+    def other_model(self) -> str | None:
+        """The model that a live call is to use in place of its own."""
+
+    def new_run(self, outer: Run) -> Run:
+        """What `Store.run` opens."""
+
+    def reaching(self, host: str, port: int | None, action: str) -> None:
+        """Raises if the network may not be used for this."""

@@ -1,0 +1,35 @@
+"""Records the calls that SDKs, frameworks and the MCP client make, with no change to the agent."""
+
+from typing import TYPE_CHECKING
+
+from snapshotstore.capture.instrument import frameworks, mcp_client, sdks, transport
+from snapshotstore.capture.instrument.hooks import settings, when_imported
+
+if TYPE_CHECKING:
+    from snapshotstore.store import Store
+
+
+def instrument(store: "Store | None" = None) -> None:
+    """From now on, model calls and framework tools inside a run become its steps. Existing clients are covered too.
+
+    With `store`, MCP connections that open or close outside any run are kept there as events.
+    """
+    install()
+    settings.enabled = True
+    if store is not None:
+        settings.emit = store.event
+
+
+def uninstrument() -> None:
+    """Stops what `instrument` began. The hooks stay in place, and let every call through."""
+    settings.enabled, settings.emit = False, None
+
+
+def install() -> None:
+    """Hooks each library when it is imported, so that none is imported for our sake."""
+    with settings.lock:
+        if not settings.installed:
+            settings.installed = True
+            for part in (transport, sdks, frameworks, mcp_client):
+                for module, patch in part.PATCHES.items():
+                    when_imported(module, patch)

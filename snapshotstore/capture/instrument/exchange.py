@@ -1,0 +1,160 @@
+"""One model call over HTTP, as a step."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from snapshotstore.capture.instrument.traffic import traffic_of
+from snapshotstore.capture.run import Run
+from snapshotstore.capture.watchers import innermost
+from snapshotstore.capture.writer import Fields
+from snapshotstore.providers.framing import AWS_EVENT_STREAM
+from snapshotstore.providers.messages import read_response
+from snapshotstore.providers.packing import first_text
+from snapshotstore.providers.shapes import Json, decode_json
+from snapshotstore.providers.wire import Api, Event, stream_parser
+from snapshotstore.records.packing import MASKED, Packer
+
+_KEPT_HEADERS = ("content-type", "x-should-retry", "retry-after", "location", "x-request-id", "request-id")
+
+
+def describe(api: Api, url: str, body: Json) -> Fields:
+    request = api.read_request(url, body)
+    return {
+        "model": request.model,
+        "provider": api.provider,
+        "messages": request.messages,
+        "system": request.system,
+        "tools": request.tools,
+        "params": request.params or None,
+        "streamed": request.stream or None,
+        "http": {"api": api.name, "url": url},
+    }
+
+
+class Exchange:
+    """Bytes are only gathered while they flow to the agent, and are read when the call ends. Nothing here raises."""
+
+    def __init__(self, run: Run, api: Api, fields: Fields, library: Any, replayed: int | None) -> None:
+        self._run, self._api, self._library, self._http = run, api, library, dict(fields["http"])
+        self._params = fields["params"]
+        self._extra: Fields = {"replayed": replayed} if replayed else {}
+        self._chunks: list[tuple[float, bytes]] = []
+        self._encoding: str | None = None
+        self._traffic = traffic_of(run)
+        self._traffic.sending(fields["messages"])
+        self._step = run.begin("model", **fields, wrapped=True)
+        self._traffic.unfinished.add(self)
+        if (outer := innermost(run)) and outer.kind == "model":
+            outer.ending["usage"] = {}  # the tokens are this step's, and must not count twice
+
+    def responded(self, response: Any) -> None:
+        headers = {name.decode("latin-1").lower(): value for name, value in response.headers.raw}
+        kept = {name: headers[name].decode("latin-1") for name in _KEPT_HEADERS if name in headers}
+        self._http |= {"status": response.status_code, "headers": kept}
+        if response.is_closed:  # a transport that is no network may have read and decoded it already
+            with contextlib.suppress(RuntimeError):
+                self.received(response.content)
+            self.finish(ended=True)
+        elif "content-encoding" in headers:
+            self._encoding = response.headers["content-encoding"]
+
+    def received(self, chunk: bytes) -> None:
+        self._chunks.append((self._step.elapsed, chunk))
+
+    def finish(self, error: BaseException | None = None, *, ended: bool = False) -> None:
+        """`ended` says that the body was read to its end. Only the first call counts."""
+        try:
+            self._traffic.unfinished.remove(self)
+        except KeyError:
+            return
+        try:
+            fields, whole = self._read(ended)
+        except Exception as failure:
+            self._run._lost("a model's reply", failure)
+            fields, whole = {}, False
+        self._chunks = []
+        if error is not None and not (whole or isinstance(error, GeneratorExit)):
+            fields["error"] = error
+        elif not whole:
+            self._extra["abandoned"] = True
+        self._step.end(**fields, http=self._http, extra=self._extra or None)
+        if fields.get("response") is not None and whole:
+            self._traffic.asked(self._step.number, read_response(fields["response"]).tool_calls)
+
+    def _decoded(self) -> Iterator[tuple[float, bytes]]:
+        if not self._encoding:
+            yield from self._chunks
+            return
+        arrivals = [0.0]
+
+        def raw() -> Iterator[bytes]:
+            for arrivals[0], chunk in self._chunks:
+                yield chunk
+
+        response = self._library.Response(200, headers={"content-encoding": self._encoding}, content=raw())
+        with contextlib.suppress(self._library.DecodingError):  # a body that was cut short is kept as far as it goes
+            for chunk in response.iter_bytes():
+                yield arrivals[0], chunk
+
+    def _read(self, ended: bool) -> tuple[Fields, bool]:
+        http = self._http
+        if "status" not in http:
+            return {}, False
+        kind, fields = http["headers"].get("content-type", ""), {}
+        if kind.startswith(("text/event-stream", AWS_EVENT_STREAM)):
+            body, fields["first_token"], complete = self._read_stream(kind, ended)
+            ended = ended or complete
+        else:
+            data = b"".join(chunk for _, chunk in self._decoded())
+            try:
+                body = self._unspelled(decode_json(data))
+            except ValueError:
+                http["text"] = data.decode(errors="replace")
+                return self._failure(http["text"]), ended
+        reply = self._api.read_reply(body)
+        http |= {"envelope": reply.envelope, "finish_reason": reply.finish_reason}
+        fields |= {"response": reply.response, "reasoning": reply.reasoning, "usage": reply.usage}
+        return fields | {"tokens": reply.tokens} | self._failure(reply.error), ended
+
+    def _read_stream(self, kind: str, ended: bool) -> tuple[Json, float | None, bool]:
+        parser = stream_parser(kind)
+        events: list[Event] = []
+        arrivals: list[float] = []
+        for arrival, chunk in self._decoded():
+            events += (new := parser.feed(chunk))
+            arrivals += [arrival] * len(new)
+        if ended:
+            events += (new := parser.close())
+            arrivals += [self._step.elapsed] * len(new)
+        body, packed = self._api.pack(events)
+        if self._unspelled(body) is not body:
+            body, packed = self._api.pack([Event(event.name, _without_logprobs(event.data)) for event in events])
+        self._http["stream"] = packed
+        return body, round(arrivals[first_text(packed)], 6) if events else None, self._api.complete(events)
+
+    def _unspelled(self, body: Any) -> Any:
+        """Log probabilities spell the text out token by token, where masking cannot see a credential."""
+        if self._run.recorder is None or "logprob" not in repr(self._params).lower():
+            return body
+        packer = Packer(self._run.recorder.masker)
+        packer.pack(body)
+        return _without_logprobs(body) if packer.flags & MASKED else body
+
+    def _failure(self, error: Any) -> Fields:
+        status = self._http["status"]
+        detail = error.get("message", error) if isinstance(error, dict) else error
+        if status >= 400:
+            return {"error": f"HTTP {status}: {detail}" if detail else f"HTTP {status}"}
+        return {"error": str(detail)} if detail and "text" not in self._http else {}
+
+
+def _without_logprobs(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {
+            key: ([] if isinstance(item, list) else None)
+            if key in ("logprobs", "logprobsResult")
+            else _without_logprobs(item)
+            for key, item in value.items()
+        }
+    return list(map(_without_logprobs, value)) if isinstance(value, list) else value

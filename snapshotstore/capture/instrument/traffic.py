@@ -1,0 +1,115 @@
+"""What a run's HTTP calls leave pending: streams still open, and tools that the model asked for."""
+
+import threading
+from typing import Any, NamedTuple, Protocol
+
+from snapshotstore.capture.run import Run
+from snapshotstore.capture.writer import Fields
+from snapshotstore.providers.messages import ToolCall, ToolResult, is_output_item, read_message
+from snapshotstore.providers.pairing import Pairing
+
+_MOST_WAITING = 256
+
+
+class Unfinished(Protocol):
+    def finish(self) -> None: ...
+
+
+class _Asked(NamedTuple):
+    step: int
+    call: ToolCall
+
+
+def _likeness(call: ToolCall, fields: Fields) -> int:
+    """How surely a recorded tool step is this call. 0 is not at all."""
+    arguments = fields.get("arguments")
+    try:
+        same = bool(call.arguments == arguments)
+    except Exception:  # an array's `==` has no single answer
+        same = False
+    if call.name == fields.get("name"):
+        return 2 + same + 2 * (call.id is not None and call.id == fields.get("call_id"))
+    # The function may have another name than the model knows, or be a dispatcher that is given the name.
+    names = [value for value in arguments.values() if type(value) is str] if type(arguments) is dict else []
+    return int((same and bool(call.arguments)) or call.name in names)
+
+
+class Traffic:
+    """A tool that the model asked for becomes a derived step, unless the agent records it itself."""
+
+    def __init__(self, run: Run) -> None:
+        self.unfinished: set[Unfinished] = set()
+        self._run, self._lock = run, threading.RLock()
+        self._waiting: list[_Asked] = []
+        self._early: list[tuple[int, Fields]] = []
+        """Tools that ran while a stream was open, and so before its calls were known."""
+
+    def tool_used(self, fields: Fields, after_step: int) -> None:
+        if fields.get("derived"):
+            return
+        with self._lock:
+            best = max(self._waiting, key=lambda asked: (_likeness(asked.call, fields), asked.step), default=None)
+            if best and _likeness(best.call, fields):
+                self._waiting.remove(best)
+                fields["call_id"] = fields.get("call_id") or best.call.id
+            elif self.unfinished:
+                self._early.append((after_step, fields))
+                del self._early[:-_MOST_WAITING]
+
+    def asked(self, step: int, calls: list[ToolCall]) -> None:
+        with self._lock:
+            for call in calls:
+                used = next((each for each in self._early if each[0] >= step and _likeness(call, each[1])), None)
+                if used:
+                    self._early = [each for each in self._early if each is not used]
+                else:
+                    self._waiting.append(_Asked(step, call))
+            while len(self._waiting) > _MOST_WAITING:
+                self._derive(self._waiting.pop(0).call, None)
+
+    def sending(self, messages: list[Any]) -> None:
+        """A request's last messages may hold the results."""
+        if not self._waiting:
+            return
+        with self._lock:
+            pairing = Pairing[_Asked]()
+            for step in dict.fromkeys(asked.step for asked in self._waiting):
+                pairing.ask((asked.call, asked) for asked in self._waiting if asked.step == step)
+            for result in _latest_results(messages, 4 * len(self._waiting) + _MOST_WAITING // 8):
+                if asked := pairing.answer(result):
+                    self._waiting.remove(asked)
+                    self._derive(asked.call, result)
+
+    def _derive(self, call: ToolCall, result: ToolResult | None) -> None:
+        fields: Fields = {"name": call.name, "arguments": call.arguments, "call_id": call.id, "derived": True}
+        if result is None:
+            fields["missing"] = ["times", "result"]
+        elif result.is_error:
+            fields |= {"missing": ["times"], "error": result.content or "the tool reported an error"}
+        else:
+            fields |= {"missing": ["times"], "result": result.content}
+        self._run.record("tool", fields, open=result is None)
+
+    def close(self) -> None:
+        for exchange in list(self.unfinished):
+            exchange.finish()
+        with self._lock:
+            waiting, self._waiting = self._waiting, []
+            for asked in waiting:
+                self._derive(asked.call, None)
+
+
+def _latest_results(messages: list[Any], most: int) -> list[ToolResult]:
+    results: list[ToolResult] = []
+    for source in reversed(messages[-most:]):
+        message = read_message(source)
+        if message.role == "assistant" and not is_output_item(source):
+            break
+        results[:0] = message.tool_results
+    return results
+
+
+def traffic_of(run: Run) -> Traffic:
+    # `setdefault` is atomic, so a run's first two calls can come at once.
+    traffic: Traffic = run.traffic or vars(run).setdefault("traffic", Traffic(run))
+    return traffic
