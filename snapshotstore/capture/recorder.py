@@ -124,7 +124,7 @@ class Recorder:
             "missing": draft.missing,
         }
         more |= {"parent_id": draft.ancestors[-1] if draft.ancestors else None}
-        more |= {"imported_at": now if draft.imported_from else None}
+        more |= {"imported_at": now if draft.imported_from else None, "diagnostics": draft.hidden}
         content = {"input": draft.input, "context": draft.context}
         own = None if retention is None else self.lifetimes(retention)
         writer = self.begin(run_id, started, header | more, content, own, staged=True)
@@ -138,6 +138,8 @@ class Recorder:
                     marks["continues"] = True
                 writer.step(step.kind, step.fields | marks, at, took, open=not step.finished)
                 latest = max(latest, (at or 0) + (took or 0))
+            for piece in draft.pieces:
+                writer.note({"t": "piece"}, {"v": piece})
             if draft.status not in STATUSES[1:]:
                 raise InvalidInput(f"{draft.status!r} is not a finished status; use one of {', '.join(STATUSES[1:])}")
             ended = to_micros(draft.ended) - started if draft.ended else latest

@@ -47,5 +47,9 @@ class RunDraft(Struct, kw_only=True):
     """The name of the source's format."""
     source: str | None = None
     """Identifies a source that can grow. A later run with the same source supersedes this one."""
+    pieces: Iterable[Any] = ()
+    """What a source that cannot be read again has sent so far. Kept in the run, they expire and are erased with it."""
+    hidden: bool = False
+    """Not a task, and so left out of listings."""
     missing: tuple[str, ...] = ()
     """What the source does not record at all, such as "system_prompt", "tools" or "times"."""

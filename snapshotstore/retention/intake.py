@@ -48,7 +48,8 @@ def obstacle(vault: Vault, draft: RunDraft, source: str | None, tombstones: Tomb
 def supersede(vault: Vault, run_id: str, source: str) -> list[str]:
     """Ends the earlier runs of the same source, except held ones. A label passes to the new run."""
     now, reader = vault.now(), Reader(vault)
-    earlier: list[Summary] = [run for run in reader.find(RunFilter(source=source)) if run.id != run_id and not run.held]
+    states = reader.find(RunFilter(source=source, diagnostics=True))
+    earlier: list[Summary] = [run for run in states if run.id != run_id and not run.held]
     for run in earlier:
         if run.label is not None:
             label(vault, run_id, run.label, run.note)
