@@ -35,6 +35,7 @@ class ContextChange(Struct):
     restyled: int = 0
     """Messages that changed in form only, as when a cache marker moves. They are in neither list."""
     system_changed: bool = False
+    tools_changed: bool = False
     tools_added: list[str] = []
     tools_removed: list[str] = []
 
@@ -55,7 +56,8 @@ def context_change(snapshot: Snapshot, number: int) -> ContextChange:
         restyled,
     )
     change.system_changed = _differs(step, earlier, "system")
-    if _differs(step, earlier, "tools"):
+    change.tools_changed = _differs(step, earlier, "tools")
+    if change.tools_changed:
         now, before = tool_names(step.tools), tool_names(earlier.tools) if earlier else []
         change.tools_added = [name for name in now if name not in before]
         change.tools_removed = [name for name in before if name not in now]

@@ -68,7 +68,5 @@ def _pieces(value: Any, width: int) -> Iterator[str]:
             yield ", " if index else ""
             yield from _pieces(item, width)
         yield "]"
-    elif isinstance(value, int) and value.bit_length() > 4 * width:
-        yield hex(value)  # Python refuses to spell a huge number in decimal.
     else:
         yield json.dumps(value[: width + 1] if isinstance(value, str) else value, ensure_ascii=False, default=str)

@@ -73,14 +73,26 @@ def step_line(snapshot: Snapshot, number: int) -> StepLine:
 
 
 def step_detail(snapshot: Snapshot, number: int, *, context: bool = True) -> StepDetail:
-    """Without `context`, a model call has only what changed, which costs the same however long the history is."""
+    """Without `context`, a model call has only what changed: no whole history, nor the same system text or tools."""
     snapshot = snapshot.plain
     step = snapshot.step(number)
     detail = StepDetail(line=_line(snapshot, step), fields=step.as_dict(without=("messages",)))
     if isinstance(step, ModelStep):
         detail.reply, detail.change = reply_of(step), context_change(snapshot, number)
-        detail.context = whole_context(snapshot, number, detail.change) if context else None
+        if context:
+            detail.context = whole_context(snapshot, number, detail.change)
+        else:
+            for field, changed in (("system", detail.change.system_changed), ("tools", detail.change.tools_changed)):
+                if not changed:
+                    del detail.fields[field]
     return detail
+
+
+def step_details(snapshot: Snapshot, kinds: Collection[str] | None = None) -> Iterator[StepDetail]:
+    """The whole run, each model call with only what changed in its context."""
+    snapshot = snapshot.plain
+    chosen = (step.number for step in snapshot.steps if not kinds or step.kind in kinds)
+    return (step_detail(snapshot, number, context=False) for number in chosen)
 
 
 def reply_of(step: ModelStep) -> Message:

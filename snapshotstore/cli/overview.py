@@ -1,0 +1,148 @@
+"""A run as a whole, for `show`, the two ends of `replay`, and the debugger."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Any
+
+import click
+
+from snapshotstore.cli import text
+from snapshotstore.cli.rows import Row, heading, label, rows_of, under, value_lines
+from snapshotstore.records.summary import Summary
+from snapshotstore.records.times import spell_duration, spell_moment
+from snapshotstore.replay.opened import OpenedRun
+from snapshotstore.replay.previews import brief
+
+_CHILDREN_SHOWN = 10
+CAUTIONS = {
+    "incomplete": "incomplete: something could not be recorded",
+    "masked": "credentials were masked",
+    "lossy": "some values could only be described",
+}
+
+
+def title(run: Summary) -> str:
+    verdict = click.style(f", labelled {text.one_line(run.label, 24)}", fg="yellow") if run.label else ""
+    return f"{text.bold(text.one_line(run.name, 40))}  {run.id[: text.SHORT_ID]}  {text.status(run.status)}{verdict}"
+
+
+def totals(run: Summary) -> str:
+    parts = [text.plural(run.steps, "step")]
+    if run.duration:
+        parts.append(spell_duration(run.duration))
+    if run.input_tokens or run.output_tokens:
+        cached = f" ({run.cached_tokens:,} cached)" if run.cached_tokens else ""
+        parts.append(f"{run.input_tokens:,}{cached} → {run.output_tokens:,} tokens")
+    return " · ".join(parts)
+
+
+def field(name: str, *lines: str | None, colour: str | None = None) -> Iterator[Row]:
+    """The lines must be safe already. Without any there is no row."""
+    return under(label(name, colour, 0), filter(None, lines))
+
+
+def content_rows(opened: OpenedRun, parts: Iterable[str], *, full: bool = False) -> Iterator[Row]:
+    content = opened.content()
+    if opened.snapshot and not full:
+        content["error"] = opened.snapshot.error_text
+    for part in parts:
+        if (value := content[part]) is not None:
+            lines = value_lines(value) if full else [text.safe(brief(value))]
+            yield from under(label(part, "red" if part == "error" else None, 0), lines)
+
+
+def kept_rows(opened: OpenedRun, now: datetime) -> Iterator[Row]:
+    return field(
+        "kept", *(["a file, to which no deadline applies"] if opened.is_file else text.fate(opened.summary, now))
+    )
+
+
+def summary_rows(opened: OpenedRun, now: datetime) -> Iterator[Row]:
+    """Everything but the content and the findings."""
+    run = opened.summary
+    yield from field("id", run.id)
+    yield from field("note", run.note and text.one_line(run.note))
+    yield from field("started", f"{spell_moment(run.started)} ({text.relative(run.started, now)})")
+    yield from field("totals", totals(run))
+    yield from field("models", _counts(run.models, run.model_seconds))
+    failed = f"; {run.tool_errors:,} failed" if run.tool_errors else ""
+    yield from field("tools", _counts(run.tools, run.tool_seconds) + failed)
+    yield from field("events", f"{run.events:,}, with {text.plural(run.error_events, 'error')}" if run.events else "")
+    yield from field("session", run.session and text.one_line(run.session))
+    yield from field("tags", text.one_line(", ".join(f"{key}={value}" for key, value in run.tags.items())))
+    yield from field("correlation", text.one_line(run.correlation_id) if run.correlation_id != run.id else None)
+    yield from field("code", run.code_version and text.one_line(run.code_version))
+    yield from lineage_rows(opened)
+    lacks = ", ".join(opened.snapshot.missing) if opened.snapshot else ""
+    yield from field("imported", run.imported_from and text.one_line(f"from {run.imported_from}"))
+    yield from field("lacks", text.one_line(lacks))
+    yield from field("caution", *(said for flag, said in CAUTIONS.items() if getattr(run, flag)))
+    yield from remains_rows(run, hashes=opened.snapshot is None, decisions=not opened.decisions)
+    yield from kept_rows(opened, now)
+    if opened.decisions:
+        yield from heading("Decision log")
+    for entry in opened.decisions or ():
+        yield Row(_decision(entry.kind, entry.choice, entry.confidence, entry.reason), label(f"step {entry.step}"))
+        for part in ("options", "context"):
+            if (value := getattr(entry, part)) is not None:
+                yield Row(f"{text.dim(part)} {text.safe(brief(value))}", label(""))
+
+
+def lineage_rows(opened: OpenedRun) -> Iterator[Row]:
+    run, children = opened.summary, opened.children
+    yield from field("parent", run.parent_id and text.one_line(run.parent_id[: text.SHORT_ID]))
+    if run.forked_from:
+        yield from field("forked from", text.one_line(f"{run.forked_from[: text.SHORT_ID]} at step {run.forked_at}"))
+    for name, forked in (("children", False), ("forks", True)):
+        below = [child for child in children if bool(child.forked_from) == forked]
+        lines = [
+            title(child) + (f", at step {child.forked_at}" if forked else "") for child in below[-_CHILDREN_SHOWN:]
+        ]
+        yield from field(name, *lines, "and earlier ones" if len(below) > _CHILDREN_SHOWN else None)
+
+
+def remains_rows(run: Summary, *, hashes: bool = True, decisions: bool = True) -> Iterator[Row]:
+    """What a summary keeps in place of the content."""
+    if decisions and run.decision_count:
+        chosen = [f"step {d.step} {_decision(d.kind, d.choice, d.confidence, d.reason)}" for d in run.decisions]
+        more = run.decision_count - len(chosen)
+        yield from field("decisions", *chosen, f"and {more:,} more" if more else None)
+    uses = (f"{'wrote' if use.write else 'read'} {use.key} {use.version or ''}".rstrip() for use in run.memory)
+    yield from field("memory", text.one_line(", ".join(uses), 400))
+    if hashes:
+        for part in ("input", "output"):
+            yield from field(part, text.safe(getattr(run, f"{part}_hash") or ""))
+
+
+def _decision(kind: str, choice: Any, confidence: float | None, reason: Any) -> str:
+    sure = "" if confidence is None else f" ({confidence:.2f})"
+    return text.safe(f"{brief(kind)}: {brief(choice)}{sure}" + (f", {brief(reason)}" if reason else ""))
+
+
+def _counts(counts: dict[str, int], seconds: float) -> str:
+    listed = ", ".join(f"{text.one_line(name)} ×{count:,}" for name, count in counts.items())
+    return listed + (f"; {spell_duration(seconds)} in all" if listed and seconds else "")
+
+
+def findings_rows(opened: OpenedRun) -> Iterator[Row]:
+    if opened.findings:
+        from snapshotstore.cli.why import render_findings
+
+        yield Row()
+        yield from rows_of(render_findings(opened.findings))
+
+
+def expiry_notice(opened: OpenedRun) -> Row:
+    run = opened.summary
+    remains = "its summary and decision log remain" if opened.decisions else "its summary remains"
+    return Row(click.style(f"Its steps were removed at {spell_moment(run.deadlines.full)}; {remains}.", fg="yellow"))
+
+
+def overview_rows(opened: OpenedRun, now: datetime) -> Iterator[Row]:
+    yield Row(title(opened.summary))
+    if opened.snapshot is None:
+        yield expiry_notice(opened)
+    yield Row()
+    yield from content_rows(opened, ("input", "context", "output", "error"))
+    yield from summary_rows(opened, now)
+    yield from findings_rows(opened)

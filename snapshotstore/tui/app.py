@@ -1,0 +1,63 @@
+"""The debugger's two levels: a list of runs, and one run."""
+
+from typing import ClassVar
+
+from textual.app import App
+from textual.binding import Binding, BindingType
+
+from snapshotstore.replay.opened import OpenedRun
+from snapshotstore.store import Store
+from snapshotstore.tui.reader import Help
+from snapshotstore.tui.run import RunScreen
+from snapshotstore.tui.runs import RunsScreen
+
+
+class Debugger(App[None]):
+    TITLE = "snapstore"
+    ENABLE_COMMAND_PALETTE = False
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (130, "-wide")]  # noqa: RUF012
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("q,ctrl+c", "quit"), Binding("question_mark", "help")]
+    CSS = """
+    #top, #keys, #headings { height: 1; text-wrap: nowrap; text-overflow: ellipsis; }
+    #top, #keys { padding: 0 1; background: $panel; }
+    #status { display: none; height: auto; max-height: 3; padding: 0 1; background: $surface; }
+    #banner { height: auto; max-height: 2; padding: 0 1; background: $surface; }
+    #split { height: 1fr; }
+    Lines { height: 1fr; background: $background; scrollbar-background: $background; }
+    Pane { padding: 0 0 0 1; }
+    #split Picker { height: auto; max-height: 50%; }
+    #split Pane { border-top: solid $panel-lighten-2; border-title-color: $text-muted; }
+    #split Pane:focus { border-top: solid $primary; }
+    RunScreen.-wide #split { layout: horizontal; }
+    RunScreen.-wide #split Picker { width: 1fr; height: 1fr; max-height: 100%; }
+    RunScreen.-wide #split Pane { width: 1fr; border-top: none; border-left: solid $panel-lighten-2; }
+    RunScreen.-wide #split Pane:focus { border-top: none; border-left: solid $primary; }
+    Prompt { background: transparent; align: left bottom; }
+    Prompt Horizontal { height: 1; padding: 0 1; background: $panel; }
+    Prompt Static { width: auto; }
+    Prompt Input { width: 1fr; }
+    """
+
+    def __init__(self, store: Store, opened: OpenedRun | None = None, session: str | None = None) -> None:
+        super().__init__()
+        self.store, self._opened, self._session = store, opened, session
+
+    def on_mount(self) -> None:
+        if self._opened:
+            self.push_screen(RunScreen(self._opened))
+        else:
+            self.push_screen(RunsScreen(self.store, RunScreen, session=self._session))
+
+    def on_run_screen_left(self, event: RunScreen.Left) -> None:
+        """A run that was opened from the command line has no list under it yet."""
+        if len(self.screen_stack) > 2:
+            self.pop_screen()
+        else:
+            self.switch_screen(RunsScreen(self.store, RunScreen, around=event.run))
+
+    def on_run_screen_family_wanted(self, event: RunScreen.FamilyWanted) -> None:
+        self.push_screen(RunsScreen(self.store, RunScreen, around=event.run, family=True))
+
+    def action_help(self) -> None:
+        if not isinstance(self.screen, Help):
+            self.push_screen(Help())

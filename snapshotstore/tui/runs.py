@@ -1,0 +1,222 @@
+"""The list of recent runs, or of one session's family, above the chosen run's overview or the cue ledger."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+from typing import ClassVar
+
+from rich.text import Text
+from textual.binding import Binding, BindingType
+from textual.containers import Container
+from textual.widget import Widget
+from textual.widgets import Static
+
+from snapshotstore.cli import overview, text
+from snapshotstore.cli.rows import Row, rows_of
+from snapshotstore.records.filters import RunFilter
+from snapshotstore.records.summary import Summary
+from snapshotstore.replay.opened import OpenedRun
+from snapshotstore.store import Store
+from snapshotstore.tui.base import View
+from snapshotstore.tui.drawing import run_headings, run_row
+from snapshotstore.tui.widgets import Picker
+
+_PAGE = 100
+_REFRESH_SECONDS = 2
+_SETTLE_SECONDS = 0.08
+_LONGEST_PREVIEWED = 1000
+
+
+class RunsScreen(View):
+    """Starts on the run `around`. With `family`, lists that run's session, or without one its relatives."""
+
+    HINTS: ClassVar = {
+        "enter": "open",
+        "/": "search",
+        "s": "session",
+        "c": "cues",
+        "^r": "refresh",
+        "?": "keys",
+        "q": "quit",
+    }
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("slash", "search"),
+        Binding("s", "family"),
+        Binding("c", "cues"),
+        Binding("ctrl+r", "reload"),
+    ]
+
+    def __init__(
+        self,
+        store: Store,
+        run_screen: Callable[[OpenedRun, str], View],
+        *,
+        session: str | None = None,
+        around: Summary | None = None,
+        family: bool = False,
+    ) -> None:
+        super().__init__()
+        self._store, self._run_screen, self._start = store, run_screen, around
+        self._session = around.session if around and family else session
+        self._root = (*around.ancestors, around.id)[0] if around and family else None
+        self._is_family = family or session is not None
+        self._wanted, self._limit, self._cues = "", _PAGE, False
+        self._depths: list[int] = []
+        self.runs: list[Summary] | None = None
+        self.picker, self._headings = Picker(self._draw), Static(id="headings")
+
+    def body(self) -> Iterator[Widget]:
+        yield self._headings
+        yield Container(self.picker, self.pane, id="split")
+
+    def on_mount(self) -> None:
+        self.top.update(Text("Reading the catalog…", "dim"))
+        self.action_reload()
+        self.set_interval(_REFRESH_SECONDS, self._keep_current)
+
+    def on_resize(self) -> None:
+        self._headings.update(run_headings(self.size.width - 1))
+
+    def on_screen_resume(self) -> None:
+        self._keep_current()
+
+    def _keep_current(self) -> None:
+        if self.is_active and not self._wanted and not self.is_working("list"):
+            self.action_reload()
+
+    @property
+    def chosen(self) -> Summary | None:
+        return self.runs[self.picker.index] if self.runs else None
+
+    def _draw(self, index: int, width: int) -> Text:
+        return run_row((self.runs or [])[index], self._depths[index], self._store.now(), width)
+
+    def action_reload(self) -> None:
+        self.in_background("list", self._fetch, self._list)
+
+    def _fetch(self) -> list[Summary]:
+        from snapshotstore.analysis.sessions import family
+
+        store = self._store
+        if self._wanted:
+            return self._matching()
+        if self._session is not None:
+            return family(store, self._session)
+        if self._root:
+            return [store.summary(self._root), *reversed(list(store.find(RunFilter(descendant_of=self._root))))]
+        return store.runs(limit=self._limit)
+
+    def _matching(self) -> list[Summary]:
+        from snapshotstore.analysis.search import search
+
+        wanted = self._store.filter(session=self._session, descendant_of=None if self._session else self._root)
+        seen: set[str] = set()
+        hits = search(self._store, self._wanted, wanted)
+        ids = (hit.run_id for hit in hits if hit.run_id not in seen and not seen.add(hit.run_id))  # type: ignore[func-returns-value]
+        return [self._store.summary(run_id) for run_id in islice(ids, self._limit)]
+
+    def _list(self, runs: list[Summary]) -> None:
+        from snapshotstore.analysis.sessions import depths
+
+        self.picker.refresh()
+        self.top.update(self._title(runs))
+        if runs == self.runs:
+            return
+        before, self._start = self._start or self.chosen, None
+        first, self.runs = self.runs is None, runs
+        self._depths = depths(runs) if self._is_family else [int(bool(run.ancestors)) for run in runs]
+        self.picker.set_count(len(runs))
+        self.picker.go(next((index for index, run in enumerate(runs) if before and run.id == before.id), 0))
+        if first or self._cues or self.chosen != before:
+            self._preview()
+
+    def _title(self, runs: list[Summary]) -> Text:
+        name = "Recent runs"
+        if self._is_family:
+            name = (
+                f"Family of {(self._root or '')[: text.SHORT_ID]}"
+                if self._session is None
+                else f"Session {self._session}"
+            )
+        more = "+" if len(runs) == self._limit and not self._is_family else ""
+        counts = [f"{len(runs):,}{more} {'run' if len(runs) == 1 else 'runs'}"]
+        if self._wanted:
+            counts[0] += f" with “{self._wanted}” (esc ends the search)"
+        if running := sum(run.status == "running" for run in runs):
+            counts.append(f"{running} running")
+        if self._is_family and (tokens := sum(run.input_tokens + run.output_tokens for run in runs)):
+            counts.append(f"{tokens:,} tokens")
+        return Text.assemble((text.one_line(name, 60), "bold"), "  ", (text.one_line(" · ".join(counts)), "dim"))
+
+    def on_picker_moved(self) -> None:
+        if self.runs and len(self.runs) == self._limit and self.picker.index > self._limit - _PAGE // 4:
+            self._limit *= 2
+            self.action_reload()
+        if not self._cues:
+            # Only a run that the cursor rests on is opened.
+            self.set_timer(_SETTLE_SECONDS, partial(self._preview_if_at, self.picker.index))
+
+    def _preview_if_at(self, index: int) -> None:
+        if index == self.picker.index:
+            self._preview()
+
+    def _preview(self) -> None:
+        self.say("")
+        self.pane.border_title = Text("cues (esc returns)" if self._cues else "")
+        if (run := self.chosen) is None:
+            self.forget("preview")
+            nothing = "No run matches." if self._wanted or self._is_family else "No runs yet. Try `snapstore demo`."
+            self.pane.show(lambda: [Row(nothing)])
+            return
+        work = partial(self._cue_rows, self.runs or []) if self._cues else partial(self._overview_rows, run)
+        self.in_background("preview", work, lambda rows: self.pane.show(lambda: rows))
+
+    def _cue_rows(self, runs: list[Summary]) -> list[Row]:
+        from snapshotstore.analysis.cues import cue_ledger
+        from snapshotstore.cli.sessions import render_cues
+
+        return list(rows_of(render_cues(cue_ledger(self._store, runs), self._store.now())))
+
+    def _overview_rows(self, run: Summary) -> list[Row]:
+        now = self._store.now()
+        if run.steps > _LONGEST_PREVIEWED:
+            return [*overview.field("totals", overview.totals(run)), *overview.field("kept", *text.fate(run, now))]
+        opened = OpenedRun(self._store, run.id)
+        rows = [] if opened.snapshot else [overview.expiry_notice(opened)]
+        rows += overview.content_rows(opened, ("input", "output", "error"))
+        for finding in opened.findings[:3]:
+            rows += overview.field(f"! step {finding.step}", text.one_line(finding.message, 300), colour="yellow")
+        return [*rows, *overview.summary_rows(opened, now)]
+
+    def on_picker_chosen(self) -> None:
+        if run := self.chosen:
+            self.in_background("open", partial(OpenedRun, self._store, run.id), self._open)
+
+    def _open(self, opened: OpenedRun) -> None:
+        self.app.push_screen(self._run_screen(opened, self._wanted))
+
+    def action_cues(self) -> None:
+        self._cues = not self._cues
+        self._preview()
+
+    def action_family(self) -> None:
+        if (run := self.chosen) and not self._is_family:
+            self.app.push_screen(RunsScreen(self._store, self._run_screen, around=run, family=True))
+
+    def action_search(self) -> None:
+        self.ask("Find runs that hold:", self._search, self._wanted)
+
+    def _search(self, wanted: str) -> None:
+        self._wanted, self._limit = wanted, _PAGE
+        self.top.update(Text("Searching…", "dim"))
+        self.action_reload()
+
+    def action_leave(self) -> None:
+        if self._cues:
+            self.action_cues()
+        elif self._wanted:
+            self._search("")
+        elif len(self.app.screen_stack) > 2:
+            self.app.pop_screen()
+        elif self._is_family:
+            self.app.switch_screen(RunsScreen(self._store, self._run_screen))
