@@ -6,7 +6,8 @@ from snapshotstore.capture.shadow import UNKNOWN, unchanged
 from snapshotstore.capture.shared import SharedValues
 
 _CONVERSATIONS = 32
-_RECENT = 8
+_RECENT = 12
+_LAST = 4
 _BLOCK = 64
 Parts = list[int | list[int | None]]
 """A number is a shared value. A pair is a slice of the earlier call's messages."""
@@ -20,11 +21,14 @@ class _Conversation:
         self.ids: list[int] = []
         self.shadows: list[Any] = []
 
-    def continues_in(self, messages: list[Any]) -> bool:
-        """Whether its last message is near the end of `messages`, as it is after an edit or a trim."""
-        last = len(self.shadows) - 1
-        near = (*messages[-_RECENT:], *messages[last : last + 1])
-        return last >= 0 and any(unchanged(self.shadows[last], message) for message in near)
+    def likeness(self, messages: list[Any]) -> int:
+        """How many of its last messages are still where an edit or a trim would have left them."""
+        known = len(self.shadows)
+        near = messages[-_RECENT:] + messages[max(known - _LAST, 0) : known]
+        try:
+            return sum(map(near.__contains__, self.shadows[-_LAST:]))
+        except Exception:  # as in `unchanged`
+            return 0
 
 
 class History:
@@ -53,10 +57,9 @@ class History:
                 conversations.remove(conversation)
                 break
         else:
-            earlier = next((known for known in conversations if known.continues_in(messages)), None)
-            if earlier:
+            earlier = max(conversations, key=lambda known: known.likeness(messages), default=_Conversation())
+            if earlier.likeness(messages):
                 conversations.remove(earlier)
-            earlier = earlier or (conversations[0] if conversations else _Conversation())
             conversation = _Conversation()
             parts = self._edit(earlier, conversation, messages)
             base = earlier.step if any(isinstance(part, list) for part in parts) else 0
@@ -66,10 +69,10 @@ class History:
         self._values.packer.flags |= conversation.flags
         return base, parts
 
-    def extend(self, step: int, added: list[Any]) -> tuple[int, Parts]:
-        """Like `describe`, for a call that sent the latest call's messages and then these. It remembers none."""
+    def extend(self, step: int, kept: list[int | None], added: list[Any]) -> tuple[int, Parts]:
+        """Like `describe`, for a call that sent a slice of the latest call's messages, then these. Remembers none."""
         conversation = self._conversations[0]
-        parts: Parts = [[0, None], *(self._append(conversation, message) for message in added)]
+        parts: Parts = [kept, *(self._append(conversation, message) for message in added)]
         base, conversation.step, conversation.ids, conversation.shadows = conversation.step, step, [], []
         self._values.packer.flags |= conversation.flags
         return base, parts

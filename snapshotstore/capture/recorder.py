@@ -125,7 +125,8 @@ class Recorder:
         }
         more |= {"parent_id": draft.ancestors[-1] if draft.ancestors else None}
         more |= {"imported_at": now if draft.imported_from else None, "diagnostics": draft.hidden}
-        content = {"input": draft.input, "context": draft.context}
+        more |= {"tokens": draft.tokens and list(draft.tokens), **draft.header}
+        content = {"input": draft.input, "context": draft.context, "extra": draft.extra}
         own = None if retention is None else self.lifetimes(retention)
         writer = self.begin(run_id, started, header | more, content, own, staged=True)
         try:
@@ -135,7 +136,7 @@ class Recorder:
                 took = None if step.duration is None else round(step.duration * 1e6)
                 marks = {"derived": step.derived or None, "missing": list(step.missing) or None}
                 if step.continues:
-                    marks["continues"] = True
+                    marks["continues"] = [0, step.cut]
                 writer.step(step.kind, step.fields | marks, at, took, open=not step.finished)
                 latest = max(latest, (at or 0) + (took or 0))
             for piece in draft.pieces:
@@ -143,6 +144,7 @@ class Recorder:
             if draft.status not in STATUSES[1:]:
                 raise InvalidInput(f"{draft.status!r} is not a finished status; use one of {', '.join(STATUSES[1:])}")
             ended = to_micros(draft.ended) - started if draft.ended else latest
+            writer.owes_gap |= draft.incomplete
             self.finish(writer, ended, draft.status, draft.output, draft.error)
             writer.close()
         except BaseException:

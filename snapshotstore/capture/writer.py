@@ -98,8 +98,8 @@ class RunWriter:
         if messages is not None:
             if type(messages) is not list:
                 messages = list(messages) if isinstance(messages, list | tuple | deque) else [messages]
-            describe = self._history.extend if rest.pop("continues", False) else self._history.describe
-            base, parts = describe(line["n"], messages)
+            history, kept = self._history, rest.pop("continues", None)
+            base, parts = history.extend(line["n"], kept, messages) if kept else history.describe(line["n"], messages)
             if base:
                 line["base"] = line["n"] - base
             line["messages"] = parts

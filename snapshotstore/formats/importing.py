@@ -30,6 +30,7 @@ class Input(NamedTuple):
     file: Path | IO[bytes]
     named: bool = True
     """False for a file that was found in a folder, which is passed over if it holds no runs."""
+    ancestors: tuple[str, ...] = ()
 
 
 class Problem(Struct):
@@ -85,7 +86,8 @@ class _ParentComesLater(Exception):
 
 class _Known(NamedTuple):
     lineage: tuple[str, ...]
-    ended: datetime | None
+    ended: datetime | None = None
+    session: str | None = None
 
 
 class _Batch:
@@ -103,14 +105,18 @@ class _Batch:
         self._queue = deque(inputs)
         self._done: set[Path | IO[bytes]] = set()
         self._waiting: dict[str, list[Input]] = {}
-        self._threads: dict[str, tuple[str, ...]] = {}
+        self._threads: dict[str, _Known] = {}
+        self.masker = store.recording.recorder.masker
         self._sources: dict[str, _Known | None] = {}
         self._name = ""
 
     def ancestors(self, thread: str) -> tuple[str, ...]:
         if thread not in self._threads:
             raise _ParentComesLater(thread)
-        return self._threads[thread]
+        return self._threads[thread].lineage
+
+    def session(self, thread: str) -> str | None:
+        return self._threads[thread].session
 
     def latest(self, source: str) -> str | None:
         known = self._known(source)
@@ -121,8 +127,8 @@ class _Batch:
             return self._store.load(run_id) if (run_id := self.latest(source)) else None
         return None
 
-    def also(self, path: Path) -> None:
-        self._queue.appendleft(Input(path, named=False))
+    def also(self, path: Path, ancestors: tuple[str, ...] = ()) -> None:
+        self._queue.appendleft(Input(path, False, ancestors))
 
     def report(self, problem: Exception) -> None:
         self.result.problems.append(Problem(self._name, getattr(problem, "line", None), str(problem)))
@@ -136,7 +142,7 @@ class _Batch:
 
     def _stored(self, **conditions: object) -> _Known | None:
         found = self._store.runs(limit=1, **conditions)
-        return _Known((*found[0].ancestors, found[0].id), found[0].ended) if found else None
+        return _Known((*found[0].ancestors, found[0].id), found[0].ended, found[0].session) if found else None
 
     def _known(self, source: str) -> _Known | None:
         if source not in self._sources:
@@ -147,8 +153,7 @@ class _Batch:
         while self._queue or self._waiting:
             if not self._queue:  # Their parents are not among these files.
                 thread = next(iter(self._waiting))
-                known = self._stored(tags={"thread": thread})
-                self._meet(thread, known.lineage if known else ())
+                self._meet(thread, self._stored(tags={"thread": thread}) or _Known(()))
             given = self._queue.popleft()
             key = given.file.resolve() if isinstance(given.file, Path) else given.file
             if key in self._done:
@@ -167,8 +172,8 @@ class _Batch:
             self._done.add(key)
             self._on_progress(len(self._done))
 
-    def _meet(self, thread: str, lineage: tuple[str, ...]) -> None:
-        self._threads[thread] = lineage
+    def _meet(self, thread: str, known: _Known) -> None:
+        self._threads[thread] = known
         self._queue.extendleft(reversed(self._waiting.pop(thread, [])))
 
     def _file_drafts(self, file: IO[bytes], given: Input) -> Iterator[RunDraft]:
@@ -177,6 +182,7 @@ class _Batch:
         with _located(source):
             name = self._recognised(source, given)
             for draft in _importer(name).drafts(source, self) if name else ():
+                draft.ancestors = (*given.ancestors, *draft.ancestors)
                 if self._offer(draft, source, name or ""):
                     draft.steps = _located_steps(draft.steps, source)
                     yield draft
@@ -202,11 +208,11 @@ class _Batch:
         # An old copy of a transcript must not replace the longer one.
         stale = bool(known and known.ended and draft.ended and known.ended > draft.ended)
         if known is None or not stale:
-            known = _Known((*draft.ancestors, run.id), draft.ended)
+            known = _Known((*draft.ancestors, run.id), draft.ended, draft.session)
         if draft.source:
             self._sources[draft.source] = known
         if thread := draft.tags.get("thread"):
-            self._meet(thread, known.lineage)
+            self._meet(thread, known)
         if stale and known.lineage[-1] != run.id:
             return False
         if source.path and name != "snapshot" and len(draft.tags) + len(self._tags) < MAX_TAGS:

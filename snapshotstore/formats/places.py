@@ -32,7 +32,10 @@ def inputs_at(paths: Iterable[Path], *, outside: Path) -> Iterator[Input]:
             continue
         unlisted: list[OSError] = []
         for folder, inner, names in os.walk(path, onerror=unlisted.append):
-            inner[:] = sorted(name for name in inner if Path(folder, name).resolve() != outside.resolve())
+            # Claude Code keeps long outputs in `tool-results`, and they may be any JSON.
+            inner[:] = sorted(
+                name for name in inner if name != "tool-results" and Path(folder, name).resolve() != outside.resolve()
+            )
             files = (Path(folder, name) for name in sorted(names) if _SUFFIX.search(name) and name[:2] != "._")
             yield from (Input(file, named=False) for file in files if file.is_file())
         yield from (Input(Path(error.filename)) for error in unlisted)

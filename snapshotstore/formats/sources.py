@@ -38,7 +38,7 @@ class Source:
     def __init__(self, file: IO[bytes], path: Path | None = None) -> None:
         self.file, self.path = file, path
         self.size = file.seek(0, os.SEEK_END)
-        self.start = self._read(0, 4)
+        self.start = self.read_at(0, 4)
         self.line: int | None = None
         """Of the latest record, if the file has a record on each line."""
         self.cut_line: int | None = None
@@ -46,12 +46,12 @@ class Source:
         self.on_progress: Callable[[float], None] = lambda share: None
         self._kept: list[tuple[int | None, Any]] | None = None
 
-    def _read(self, position: int, length: int) -> bytes:
+    def read_at(self, position: int, length: int) -> bytes:
         self.file.seek(position)
-        return self.file.read(min(length, self.size - position))
+        return self.file.read(max(min(length, self.size - position), 0))
 
     def _stored(self) -> Iterator[bytes]:
-        return (self._read(position, _BLOCK) for position in range(0, self.size, _BLOCK))
+        return (self.read_at(position, _BLOCK) for position in range(0, self.size, _BLOCK))
 
     def _gunzipped(self) -> Iterator[bytes]:
         self.file.seek(0)
@@ -64,7 +64,7 @@ class Source:
         decompressor = zstandard.ZstdDecompressor(max_window_size=2**31)
         frame = decompressor.decompressobj()
         for position in range(0, self.size, _ZSTD_INPUT):
-            data = self._read(position, _ZSTD_INPUT)
+            data = self.read_at(position, _ZSTD_INPUT)
             while data:
                 frame = decompressor.decompressobj() if frame.eof else frame
                 if block := frame.decompress(data):

@@ -83,10 +83,10 @@ class Body:
         self._decoded_since = 0
         self._contexts: dict[int, list[int]] = {}
 
-    def view(self, *, plain: bool) -> "Body":
-        """The same lines with values of its own: as they were passed, or as JSON data."""
+    def view(self, *, plain: bool = False, finish: Any = None) -> "Body":
+        """The same lines with values of its own: as they were passed, as JSON data, or as `finish` builds them."""
         other = copy.copy(self)
-        other._finish, other._decoded = simplify if plain else restore, {}
+        other._finish, other._decoded = finish or (simplify if plain else restore), {}
         return other
 
     @property

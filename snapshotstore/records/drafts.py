@@ -6,6 +6,8 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from snapshotstore.records.steps import Tokens
+
 
 class StepDraft(Struct):
     """One step. `fields` holds the attributes of that kind's class in `records.steps`.
@@ -22,6 +24,8 @@ class StepDraft(Struct):
     missing: tuple[str, ...] = ()
     continues: bool = False
     """`messages` holds only what was added to the previous model step's, so a long history need not be in memory."""
+    cut: int | None = None
+    """With `continues`: how many of the previous step's messages stay, if not all do."""
 
 
 class RunDraft(Struct, kw_only=True):
@@ -53,3 +57,9 @@ class RunDraft(Struct, kw_only=True):
     """Not a task, and so left out of listings."""
     missing: tuple[str, ...] = ()
     """What the source does not record at all, such as "system_prompt", "tools" or "times"."""
+    tokens: Tokens | None = None
+    """The run's totals, for a source that has no counts for its calls."""
+    extra: Any = None
+    incomplete: bool = False
+    header: dict[str, Any] = field(default_factory=dict)
+    """More of the first line, written as it is."""

@@ -59,6 +59,8 @@ def _summarise(body: Body, live: bool) -> tuple[Summary, list[DecisionRecord]]:
         steps=body.step_count,
         **{name: header[name] for name in _FROM_HEADER if name in header},
     )
+    if "tokens" in header:
+        run.input_tokens, run.output_tokens, run.cached_tokens = header["tokens"][:3]
     for name in ("created", "imported_at"):
         if name in header:
             setattr(run, name, from_micros(header[name]))

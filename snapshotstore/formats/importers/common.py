@@ -2,13 +2,15 @@
 
 import hashlib
 import json
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, Protocol
 
 import msgspec
 
-from snapshotstore.formats.sources import Unreadable
+from snapshotstore.formats.sources import Source, Unreadable
+from snapshotstore.records.masking import Masker
 from snapshotstore.records.snapshot import Snapshot
 from snapshotstore.records.summary import STATUSES
 
@@ -23,6 +25,11 @@ _STATUSES = {
 
 
 class Batch(Protocol):
+    masker: Masker
+
+    def session(self, thread: str) -> str | None:
+        """Of the run with this `thread` tag, once `ancestors` has answered."""
+
     def ancestors(self, thread: str) -> tuple[str, ...]:
         """For a child of the run with this `thread` tag: that run's ancestors and id, or nothing if it is unknown."""
 
@@ -32,8 +39,8 @@ class Batch(Protocol):
     def stored(self, source: str) -> Snapshot | None:
         """That run, if it is still whole."""
 
-    def also(self, path: Path) -> None:
-        """Imports a file that belongs with the present one, next."""
+    def also(self, path: Path, ancestors: tuple[str, ...] = ()) -> None:
+        """Imports a file that belongs with the present one, next. `ancestors` are for one that cannot name them."""
 
     def report(self, problem: Unreadable) -> None:
         """Notes a record that could not be read, in a file whose other records can."""
@@ -59,6 +66,34 @@ class ContentId:
 
 def content_id(*records: Any) -> str:
     return str(ContentId(*records))
+
+
+def identity(
+    batch: Batch, heading: tuple[Any, ...], records: Iterable[Any], *, finished: bool
+) -> tuple[str, str | None]:
+    """The id and `source` of a run with no unique name of its own.
+
+    Two trials can start alike, so it supersedes an earlier import only if it begins with all of that one's records.
+    """
+    run_id = ContentId(*heading)
+    source = f"{heading[0]}:{run_id}"
+    earlier = batch.latest(source)
+    grew = earlier == str(run_id)
+    for record in records:
+        run_id.add(record)
+        grew = grew or (earlier is not None and earlier == str(run_id))
+    return str(run_id), source if grew or not (earlier or finished) else None
+
+
+def documents(source: Source, batch: Batch) -> Iterator[dict[str, Any]]:
+    """For formats with an object for each run: one, a list of them, or one on each line."""
+    for record in source.records(batch.report):
+        for entry in record if isinstance(record, list) else [record]:
+            yield entry if isinstance(entry, dict) else {}
+
+
+def project_of(folder: Any) -> str | None:
+    return PureWindowsPath(folder).name if isinstance(folder, str) else None  # It splits at either slash.
 
 
 def moment(value: Any) -> datetime | None:

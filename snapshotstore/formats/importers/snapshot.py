@@ -1,0 +1,125 @@
+"""Our own snapshots. A run keeps its id and its steps exactly, and gets this store's deadlines and masking."""
+
+import io
+import re
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+
+from snapshotstore.errors import DamagedSnapshot, NewerFormat
+from snapshotstore.formats.importers.common import Batch, without
+from snapshotstore.formats.sources import Source, Unreadable
+from snapshotstore.providers.shapes import mapping
+from snapshotstore.records.body import FORMAT, Body
+from snapshotstore.records.drafts import RunDraft, StepDraft
+from snapshotstore.records.masking import MASK, Masker
+from snapshotstore.records.packing import MASKED, Prepacked
+from snapshotstore.records.steps import Tokens
+from snapshotstore.records.summarising import summarise
+from snapshotstore.storage.codec import StoredObject, is_snapshot
+
+_RUN_ID = re.compile(r"[0-9a-f]{32}")
+_CARRIED = ("call", "forked_from", "forked_at", "diagnostics", "masked", "lossy")
+_ENCODED = ("bytes", "bytearray", "int")
+
+
+def recognises_bytes(source: Source) -> bool:
+    return is_snapshot(source.start) or is_snapshot(source.head)
+
+
+def recognises(record: Any) -> bool:
+    """As `zstd -dc` or a journal has it."""
+    return mapping(record).get("t") == "run" and "lifetimes" in record
+
+
+def _body(source: Source) -> Body:
+    if not recognises_bytes(source):
+        body = Body([source.read])
+        if body.header.get("format", FORMAT) > FORMAT:
+            raise NewerFormat("it was written by a newer snapshotstore; upgrade this one")
+        return body
+    stored = StoredObject(source.read_at) if is_snapshot(source.start) else StoredObject.of(io.BytesIO(source.read()))
+    if stored.tier != "full":
+        raise Unreadable("it is only the summary of a run, which has no steps to import")
+    if stored.body_hash() != stored.summary().body_hash:
+        raise DamagedSnapshot("its steps do not match their hash; export it again")
+    return stored.body()
+
+
+def drafts(source: Source, batch: Batch) -> Iterator[RunDraft]:
+    body = _body(source)
+    run, _ = summarise(body)
+    if not all(map(_RUN_ID.fullmatch, (run.id, *run.ancestors))):
+        raise DamagedSnapshot("its run id is not 32 hex digits; export it again")
+    header, ending, values = body.header, body.ending, _Values(body, batch.masker)
+    carried = {name: header[name] for name in _CARRIED if name in header}
+    yield RunDraft(
+        id=run.id,
+        imported_from=run.imported_from or "snapshot",
+        name=run.name,
+        steps=_steps(body, values),
+        input=values.of(header.get("input")),
+        context=values.of(header.get("context")),
+        extra=values.of(header.get("extra")),
+        output=values.of(ending.get("output")),
+        error=values.of(ending.get("error")),
+        status=run.status,
+        started=run.started,
+        ended=run.ended,
+        session=run.session,
+        correlation_id=header.get("correlation_id"),
+        tags=run.tags,
+        code_version=run.code_version,
+        ancestors=run.ancestors,
+        missing=tuple(header.get("missing", ())),
+        tokens=Tokens(*header["tokens"]) if "tokens" in header else None,
+        incomplete=run.incomplete,
+        header=carried | {flag: True for flag in ("masked", "lossy") if flag in ending},
+    )
+
+
+def _steps(body: Body, values: "_Values") -> Iterator[StepDraft]:
+    previous: list[int] = []
+    for number in range(1, body.step_count + 1):
+        record = body.record(number)
+        packed = without(record, "t", "n", "at", "took", "open", "base", "messages", "derived", "missing")
+        step = StepDraft(record["t"], {name: values.of(node) for name, node in packed.items()})
+        if "messages" in record:
+            ids = body.message_ids(number)
+            step.continues = bool(previous) and ids[: len(previous)] == previous
+            added, previous = ids[len(previous) :] if step.continues else ids, ids
+            step.fields["messages"] = [values.of({"$": message}) for message in added]
+        step.started = body.started + timedelta(microseconds=record["at"]) if "at" in record else None
+        step.duration = record["took"] / 1e6 if "took" in record else None
+        step.finished, step.derived = not record.get("open"), bool(record.get("derived"))
+        step.missing = tuple(values.of(record.get("missing", ())))
+        yield step
+
+
+class _Values:
+    """Values that pack as they were packed, though the classes that they name are not imported here."""
+
+    def __init__(self, body: Body, masker: Masker) -> None:
+        self._body, self._masker, self._flags = body.view(finish=self._tagged), masker, 0
+
+    def of(self, node: Any) -> Any:
+        return self._body.decode(node)
+
+    def _tagged(self, tag: str, node: dict[str, Any]) -> Prepacked:
+        self._flags = 0
+        data = node if tag in _ENCODED else self._masked(node)
+        return Prepacked(data, self._flags)
+
+    def _masked(self, node: Any, name: str = "") -> Any:
+        if type(node) is Prepacked:
+            self._flags |= node.flags
+            return node.data
+        if type(node) is dict:
+            return {key: self._masked(item, key) for key, item in node.items()}
+        if type(node) is list:
+            return [self._masked(item) for item in node]
+        if type(node) is not str or not node:
+            return node
+        masked = MASK if self._masker.is_secret_field(name) else self._masker.text(node)
+        self._flags |= MASKED if masked != node else 0
+        return masked

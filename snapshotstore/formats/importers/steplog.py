@@ -1,0 +1,145 @@
+"""Turns a log of messages into steps while it is being read, keeping only the latest in memory."""
+
+from collections import deque
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from snapshotstore.formats.importers.common import between
+from snapshotstore.providers.messages import ToolCall, ToolResult
+from snapshotstore.providers.pairing import Pairing
+from snapshotstore.records.drafts import StepDraft
+
+_WINDOW = 256
+"""How many steps a tool call waits for its result. A result that comes later is kept as an event."""
+_NOTES_IN_EVENT = 50
+
+
+class StepLog:
+    """A step can be changed until `settled` has yielded it."""
+
+    def __init__(self, channel: str) -> None:
+        self.reply: StepDraft | None = None
+        """The latest model call, while more of it may follow."""
+        self.length = 0
+        """Of the history."""
+        self._channel = channel
+        self._steps: deque[StepDraft] = deque()
+        self._added: list[Any] = []
+        self._unheld: list[Any] = []
+        self._sent = self._kept = 0
+        self._pairing = Pairing[StepDraft]()
+        self._open: set[int] = set()
+        self._notes: StepDraft | None = None
+        self._note_kinds: dict[str, None] = {}
+
+    def say(self, message: Any, *, held: bool = False) -> None:
+        """Adds to the history. `held` means that a step has all that the message says."""
+        self._added.append(message)
+        self.length += 1
+        if not held:
+            self._unheld.append(message)
+
+    def cut(self, length: int) -> None:
+        """Drops the history from here on."""
+        self._keep_unheld()
+        self._added = self._added[: max(length - self._kept, 0)]
+        self._kept, self.length = min(length, self._kept), length
+
+    def model(self, fields: dict[str, Any], started: datetime | None = None) -> StepDraft:
+        """A call that was sent the history so far. Its response is for the caller to `say`."""
+        fields["messages"] = self._added
+        step = self.reply = StepDraft("model", fields, started, derived=True)
+        step.continues, step.cut = self._kept > 0, self._kept if self._kept < self._sent else None
+        self._added, self._unheld, self._sent, self._kept = [], [], self.length, self.length
+        self._notes = None
+        return self.add(step)
+
+    def ask(self, calls: list[ToolCall], at: datetime | None = None) -> list[StepDraft]:
+        steps = []
+        for call in calls:
+            fields = {"name": call.name, "arguments": call.arguments, "call_id": call.id}
+            steps.append(self.add(StepDraft("tool", fields, at, finished=False, derived=True)))
+        self._open.update(map(id, steps))
+        self._pairing.ask(zip(calls, steps, strict=True))
+        return steps
+
+    def answer(self, result: ToolResult, at: datetime | None = None) -> StepDraft | None:
+        step = self._pairing.answer(result)
+        return (
+            self.finish(step, result.content, at, failed=result.is_error) if step and id(step) in self._open else None
+        )
+
+    def finish(self, step: StepDraft, content: Any, at: datetime | None = None, *, failed: bool = False) -> StepDraft:
+        if failed:
+            step.fields["error"] = content or "the tool reported an error"
+        else:
+            step.fields["result"] = content
+        step.finished, step.duration = True, between(step.started, at)
+        self.release(step)
+        return step
+
+    def release(self, step: StepDraft) -> None:
+        self._open.discard(id(step))
+        if not self._open:
+            self._pairing = Pairing()
+
+    def hold(self, step: StepDraft) -> StepDraft:
+        """Keeps a step back until `release`, because a later line completes it."""
+        self._open.add(id(step))
+        return step
+
+    def add(self, step: StepDraft) -> StepDraft:
+        self._steps.append(step)
+        return step
+
+    def event(self, summary: str, data: Any, at: datetime | None = None, level: str = "info") -> StepDraft:
+        return self.add(
+            StepDraft("event", {"channel": self._channel, "summary": summary, "level": level, "data": data}, at)
+        )
+
+    def note(self, kind: str, record: Any, at: datetime | None = None) -> None:
+        """Keeps a producer's bookkeeping, all that lies between two model calls in one event."""
+        if self._notes is None or len(self._notes.fields["data"]) >= _NOTES_IN_EVENT:
+            self._notes, self._note_kinds = self.event("", [], at, "debug"), {}
+        self._note_kinds[kind] = None
+        self._notes.fields["summary"] = ", ".join(self._note_kinds)
+        self._notes.fields["data"].append(record)
+
+    def compaction(self, summary: Any, at: datetime | None, extra: Any, *, replaces: bool = True) -> StepDraft:
+        if replaces:
+            self.cut(0)
+        self.reply = self._notes = None
+        return self.add(StepDraft("compaction", {"summary": summary, "extra": extra or None}, at))
+
+    def _keep_unheld(self) -> None:
+        if self._unheld:
+            fields = {"channel": "message", "summary": "messages that no model call received"}
+            self.add(StepDraft("event", fields | {"data": {"messages": self._unheld}}, derived=True))
+            self._unheld = []
+
+    def settled(self) -> Iterator[StepDraft]:
+        steps = self._steps
+        while steps and (len(steps) > _WINDOW or not (steps[0] is self.reply or id(steps[0]) in self._open)):
+            if steps[0] is self._notes and len(steps) <= _WINDOW:
+                return
+            yield self._take()
+
+    def rest(self) -> Iterator[StepDraft]:
+        self._keep_unheld()
+        while self._steps:
+            yield self._take()
+
+    def _take(self) -> StepDraft:
+        step = self._steps.popleft()
+        self.reply = None if step is self.reply else self.reply
+        self._notes = None if step is self._notes else self._notes
+        if step.kind == "model":
+            step.missing += tuple(name for name in ("model", "response") if not step.fields.get(name))
+            step.missing += () if step.fields.get("usage") or step.fields.get("tokens") else ("usage",)
+        elif id(step) in self._open:
+            self.release(step)
+            step.missing += ("result",) if step.kind == "tool" else ()
+        if step.started is None and step.duration is None and step.kind in ("model", "tool"):
+            step.missing += ("times",)
+        return step

@@ -1,0 +1,124 @@
+"""SWE-agent trajectories. `trajectory` has the steps, and `history` has the same run as messages."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from snapshotstore.formats.importers.common import Batch, documents, identity, seconds, tags_of, without, word
+from snapshotstore.formats.sources import Source, Unreadable
+from snapshotstore.providers.conversation import conversation_input
+from snapshotstore.providers.messages import read_message
+from snapshotstore.providers.shapes import Json, at, items, mapping, parsed, string
+from snapshotstore.records.drafts import RunDraft, StepDraft
+from snapshotstore.records.steps import Tokens
+
+_SENT = ("role", "content", "tool_calls", "thinking_blocks")
+_RETRIES = 8
+"""How far ahead a step's message is looked for, past replies that were refused."""
+
+
+def recognises(record: Any) -> bool:
+    record = mapping(record)
+    return isinstance(record.get("trajectory"), list) and bool({"history", "environment"} & record.keys())
+
+
+def drafts(source: Source, batch: Batch) -> Iterator[RunDraft]:
+    for record in documents(source, batch):
+        if not isinstance(record.get("trajectory"), list) and not record.get("attempts"):
+            batch.report(Unreadable("a SWE-agent trajectory needs a list named `trajectory`", source.line))
+            continue
+        for attempt in items(record.get("attempts")) or [record]:
+            yield _draft(attempt, batch)
+
+
+def _status(exit_status: str) -> str:
+    if exit_status in ("", "submitted"):
+        return "success" if exit_status else "interrupted"
+    return "error" if "error" in exit_status or "exit_api" in exit_status else "failure"
+
+
+def _draft(record: Json, batch: Batch) -> RunDraft:
+    steps, history = (list(map(mapping, items(record.get(name)))) for name in ("trajectory", "history"))
+    info, config = mapping(record.get("info")), mapping(parsed(record.get("replay_config")))
+    exit_status, stats = string(info.get("exit_status")), mapping(info.get("model_stats"))
+    task = word(at(config, ("problem_statement", "id"))) or word(record.get("instance_id"))
+    own = [message for message in history if not message.get("is_demo")]
+    records = [*steps, info, history] if exit_status else steps
+    run_id, source = identity(batch, ("swe-agent", task, own[:2]), records, finished=bool(exit_status))
+    sent, received = stats.get("tokens_sent"), stats.get("tokens_received")
+    status = _status(exit_status)
+    return RunDraft(
+        id=run_id,
+        imported_from="swe-agent",
+        source=source,
+        name=task or "swe-agent",
+        steps=_steps(steps, history, word(at(config, ("agent", "model", "name")))),
+        input=at(config, ("problem_statement", "text")) or conversation_input(own),
+        output=info.get("submission"),
+        context={"environment": record.get("environment"), "model_stats": stats},
+        status=status,
+        error=exit_status if status == "error" else None,
+        tags=tags_of(task=task, exit_status=exit_status),
+        code_version=word(info.get("swe_agent_version")),
+        tokens=Tokens(sent, received) if type(sent) is type(received) is int and sent > 0 else None,
+        missing=("times", "tools", "outcome"),
+    )
+
+
+def _as_sent(message: Json) -> Json:
+    sent = {name: message[name] for name in _SENT if message.get(name) is not None}
+    return sent | {"tool_call_id": ids[0]} if (ids := items(message.get("tool_call_ids"))) else sent
+
+
+def _place_of(step: Json, history: list[Json], start: int) -> int | None:
+    for place in range(start, len(history)):
+        message = history[place]
+        if message.get("is_demo") or message.get("role") != "assistant":
+            start += 1
+        elif string(message.get("action")).strip() == string(step.get("action")).strip() or (
+            step.get("response") and message.get("content") == step["response"]
+        ):
+            return place
+        elif place - start >= _RETRIES:
+            break
+    return None
+
+
+def _steps(steps: list[Json], history: list[Json], model: str | None) -> Iterator[StepDraft]:
+    messages, position = list(map(_as_sent, history)), 0
+    for step in steps:
+        if (place := _place_of(step, history, position)) is None:
+            response = {"role": "assistant", "content": step.get("response") or step.get("thought")}
+            while position < len(history) and (history[position].get("is_demo") or "action" not in history[position]):
+                position += 1
+            place = position
+        else:
+            response, position = messages[place], place + 1
+        # From version 1.1 `query` is what the model was sent, after old observations were shortened.
+        context = [_as_sent(message) for message in map(mapping, items(step.get("query"))) if message] or messages[
+            :place
+        ]
+        missing = ("times", "usage", *(() if model else ("model",)), *(() if context else ("messages",)))
+        yield StepDraft(
+            "model", {"model": model, "messages": context, "response": response}, derived=True, missing=missing
+        )
+        if action := string(step.get("action")).strip():
+            yield _tool_step(step, action, response)
+    answered = position + 1 if steps else 0
+    if rest := messages[answered:]:
+        fields = {"channel": "message", "summary": "messages that no model call received", "data": {"messages": rest}}
+        yield StepDraft("event", fields, derived=True)
+
+
+def _tool_step(step: Json, action: str, response: Json) -> StepDraft:
+    extra = without(step, "action", "observation", "response", "thought", "query", "messages", "execution_time")
+    fields: Json = {"name": "bash", "arguments": {"command": action}, "extra": extra | {"text_action": True}}
+    if calls := read_message(response).tool_calls:
+        fields = {
+            "name": calls[0].name,
+            "arguments": calls[0].arguments,
+            "call_id": calls[0].id,
+            "extra": extra or None,
+        }
+    took = seconds(step.get("execution_time"))
+    missing = (*(("times",) if took is None else ()), *(() if "observation" in step else ("result",)))
+    return StepDraft("tool", fields | {"result": step.get("observation")}, None, took, derived=True, missing=missing)

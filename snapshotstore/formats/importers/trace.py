@@ -1,0 +1,150 @@
+"""The plain trace: one event on each line, each with a `run_id`."""
+
+from collections import deque
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import Any
+
+from snapshotstore.formats.importers.common import (
+    Batch,
+    between,
+    identity,
+    moment,
+    seconds,
+    status_of,
+    tags_of,
+    without,
+    word,
+)
+from snapshotstore.formats.sources import Source, Unreadable
+from snapshotstore.providers.shapes import Json, first, mapping, parsed, string
+from snapshotstore.providers.usage import read_usage
+from snapshotstore.records.drafts import RunDraft, StepDraft
+from snapshotstore.records.steps import LEVELS
+
+_TIMES = ("ts", "timestamp", "time", "t")
+_ENVELOPE = ("run_id", "event", "type", "step", *_TIMES)
+_COUNTS = ("prompt_tokens", "completion_tokens", "cached_tokens", "cache_write_tokens", "reasoning_tokens")
+_EVENTS = ("run_start", "model_call", "tool_call", "tool_result", "run_end")
+
+
+def recognises(record: Any) -> bool:
+    record = mapping(record[0] if isinstance(record, list) and record else record)
+    return _kind(record) in _EVENTS and ("run_id" in record or "event" in record)
+
+
+def _kind(event: Json) -> str:
+    return string(first(event, "event", "type"))
+
+
+def _time(event: Json) -> datetime | None:
+    return moment(first(event, *_TIMES))
+
+
+def _events(source: Source) -> Iterator[tuple[tuple[str, int], Json]]:
+    """With the run that each belongs to. An id that starts again is another run."""
+    starts: dict[str, int] = {}
+    name = ""
+    for record in source.records():
+        for event in record if type(record) is list else (record,):
+            if type(event) is not dict:
+                raise Unreadable("an event must be a JSON object with `run_id` and `event`", source.line)
+            name = word(event.get("run_id")) or name
+            starts[name] = starts.get(name, 0) + (_kind(event) == "run_start")
+            yield (name, max(starts[name], 1)), event
+
+
+def drafts(source: Source, batch: Batch) -> Iterator[RunDraft]:
+    last = {run: number for number, (run, _) in enumerate(_events(source))}
+    unfinished: dict[tuple[str, int], list[Json]] = {}
+    for number, (run, event) in enumerate(_events(source)):
+        unfinished.setdefault(run, []).append(event)
+        if number == last[run]:
+            yield _draft(run[0], unfinished.pop(run), batch)
+
+
+def _draft(given_id: str, events: list[Json], batch: Batch) -> RunDraft:
+    start = next((event for event in events if _kind(event) == "run_start"), {})
+    end = next((event for event in reversed(events) if _kind(event) == "run_end"), None)
+    run_id, source = identity(batch, ("trace", events[0]), events, finished=end is not None)
+    steps = _steps([event for event in events if event is not start and event is not end])
+    times = [*filter(None, map(_time, events)), *filter(None, (step.started for step in steps))]
+    ending = end or {}
+    status = status_of(first(ending, "status", "outcome", "ok")) or ("error" if ending.get("error") else None)
+    said = (step.fields["response"] for step in reversed(steps) if step.kind == "model")
+    output = first(ending, "output", "answer", "result", "final_answer")
+    return RunDraft(
+        id=run_id,
+        imported_from="trace",
+        source=source,
+        name=word(first(start, "name", "agent")) or "trace",
+        steps=steps,
+        input=start.get("task"),
+        context=without(start, *_ENVELOPE, "task", "name", "session", "tags") or None,
+        output=next(filter(None, said), None) if output is None and end else output,
+        error=ending.get("error"),
+        status=status or ("success" if end else "interrupted"),
+        started=min(times, default=None),
+        ended=max(times, default=None),
+        session=word(start.get("session")),
+        tags=tags_of(id=given_id) | tags_of(**mapping(start.get("tags"))),
+        missing=(
+            "messages",
+            "system_prompt",
+            "tools",
+            *(() if times else ("times",)),
+            *(() if status else ("outcome",)),
+        ),
+    )
+
+
+def _steps(events: list[Json]) -> list[StepDraft]:
+    steps: list[StepDraft] = []
+    waiting: dict[tuple[str | None, str], deque[StepDraft]] = {}
+    for event in events:
+        kind, name = _kind(event), string(first(event, "tool", "name"))
+        key = (word(first(event, "call_id", "step")), name)
+        if kind == "model_call":
+            steps.append(_model(event))
+        elif kind == "tool_call":
+            fields = {"name": name, "arguments": parsed(first(event, "args", "arguments"))}
+            fields |= {"call_id": word(event.get("call_id"))}
+            fields["extra"] = without(event, *_ENVELOPE, "tool", "name", "args", "arguments", "call_id") or None
+            steps.append(StepDraft("tool", fields, _time(event), finished=False, missing=("result",)))
+            waiting.setdefault(key, deque()).append(steps[-1])
+        elif kind == "tool_result":
+            calls = waiting.get(key) or next((waiting[k] for k in reversed(waiting) if name in (k[1], "")), None)
+            if not calls:
+                steps.append(StepDraft("tool", {"name": name}, _time(event), missing=("arguments",)))
+            _finish(calls.popleft() if calls else steps[-1], event)
+            if calls is not None and not calls:
+                del waiting[next(k for k in reversed(waiting) if waiting[k] is calls)]
+        else:
+            level = event["level"] if event.get("level") in LEVELS else "error" if "error" in kind else "info"
+            fields = {"channel": "trace", "summary": kind or "untyped line", "level": level}
+            steps.append(StepDraft("event", fields | {"data": without(event, *_ENVELOPE) or None}, _time(event)))
+    return steps
+
+
+def _model(event: Json) -> StepDraft:
+    took, logged = seconds(event.get("latency_s")), _time(event)
+    usage = {name: event[name] for name in _COUNTS if event.get(name) is not None}
+    fields = {"model": word(event.get("model")), "response": event.get("content"), "error": event.get("error")}
+    fields |= {"tokens": read_usage(usage), "messages": event.get("messages"), "reasoning": event.get("reasoning")}
+    fields["extra"] = without(event, *_ENVELOPE, *_COUNTS, *fields, "content", "latency_s") or None
+    recorded = {"model": fields["model"], "usage": fields["tokens"], "messages": fields["messages"]}
+    # The line holds the latency, so it was written when the call ended.
+    started = logged and logged - timedelta(seconds=took or 0)
+    return StepDraft("model", fields, started, took, missing=tuple(name for name in recorded if not recorded[name]))
+
+
+def _finish(step: StepDraft, event: Json) -> None:
+    content = first(event, "result", "preview")
+    if event.get("ok") in (False, "false", "False"):
+        step.fields["error"] = event.get("error") or content or "the tool reported an error"
+    else:
+        step.fields["result"] = content
+    step.finished, step.missing = True, tuple(name for name in step.missing if name != "result")
+    step.missing += () if "result" in event else ("full_result",)
+    took = seconds(event.get("latency_s"))
+    step.duration = between(step.started, _time(event)) if took is None else took
