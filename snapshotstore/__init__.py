@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from snapshotstore.analysis.diff import diff
+    from snapshotstore.analysis.why import why
     from snapshotstore.capture.asgi import RecordingMiddleware
     from snapshotstore.capture.correlation import child_environment, traceparent
     from snapshotstore.capture.logs import CorrelationFilter, LogHandler
@@ -58,6 +59,7 @@ _HOMES = {
     "recorded": "capture.wrappers",
     "start_scheduler": "jobs",
     "tool": "capture.wrappers",
+    "why": "analysis.why",
     "uninstrument": "capture.instrument",
     "traceparent": "capture.correlation",
 }
@@ -90,6 +92,7 @@ __all__ = [
     "recorded",
     "start_scheduler",
     "tool",
+    "why",
     "uninstrument",
     "traceparent",
 ]

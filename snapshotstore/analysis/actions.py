@@ -33,6 +33,8 @@ class Action(Struct, kw_only=True, eq=False):
     arguments: Any
     """Parsed, if they came as JSON text."""
     effect: Effect
+    known: int = 0
+    """How many of the story's sources came before its arguments were chosen."""
     recorded: bool = False
     """Whether a tool step holds it."""
     answered: bool = False

@@ -36,7 +36,7 @@ class Source(Struct, eq=False):
     value: Any
     name: str = ""
     action: Action | None = None
-    message_ids: list[int] = []
+    message_ids: set[int] = set()
     """The messages that carried it to the model."""
     shown_at: int | None = None
 
@@ -44,14 +44,18 @@ class Source(Struct, eq=False):
 class Turn(Struct, eq=False):
     step: ModelStep
     message: Message
-    entered: list[int]
-    """The ids of the messages that no earlier call had."""
+    known: int
+    """How many of the story's sources came before its response."""
     sees_all: bool
     """Whether every message so far was still in its context."""
     offered: dict[str, str]
     """The tools' descriptions, by name."""
+    grew: bool
+    """Whether its messages were the last call's and more."""
+    length: int
+    standing: list[Source]
+    """What it was sent apart from its messages."""
     actions: list[Action] = []
-    after_user: bool = False
 
 
 class Story:
@@ -71,7 +75,9 @@ class Story:
         self._fenced: tuple[Turn, str] | None = None
         self._unshown: list[Action] = []
         self._previous: list[int] = []
+        self._context: tuple[Turn | None, set[int]] = None, set()
         self._tools: Any = None
+        self._tools_text = ""
         self._offered: dict[str, str] = {}
         self._script_writes: dict[str, list[str]] = {}
         self._add("input", 0, "input", self.snapshot.input)
@@ -81,6 +87,13 @@ class Story:
         if self._fenced and any(action.command and not action.recorded for action in self.actions):
             self._act_on_fence(*self._fenced)
         self.actions.sort(key=lambda action: action.step)
+
+    def in_context(self, source: Source, turn: Turn) -> bool:
+        if turn.sees_all or (not source.message_ids and source.kind != "model"):
+            return source.shown_at is not None and source.shown_at <= turn.step.number
+        if self._context[0] is not turn:
+            self._context = turn, set(turn.step.message_ids())
+        return not source.message_ids.isdisjoint(self._context[1])
 
     def _add(self, kind: SourceKind, step: int, path: str, value: Any, name: str = "", **more: Any) -> Source:
         source = Source(kind, step, path, value, name, **more)
@@ -107,37 +120,46 @@ class Story:
     def _model(self, step: ModelStep) -> None:
         number, ids, known = step.number, step.message_ids(), len(self._previous)
         grew = ids[:known] == self._previous
-        unseen = set(ids[known:] if grew else ids).difference(self.carried)
-        entered, sources_before = [], len(self.sources)
-        for position in range(len(ids) - 1, -1, -1):
-            if not unseen:
-                break
-            if ids[position] in unseen:
-                unseen.remove(ids[position])
-                entered.append(position)
-        for position in reversed(entered):
-            self._message(number, position, ids[position])
-        if (system := step.system) is not None:
-            self._once("instructions", number, "system", content_text(system))
-        if (tools := step.tools) is not self._tools and tools != self._tools:
-            declared = [tool["function"] for tool in tools_to_openai(tools)]
-            self._tools, self._offered = tools, {tool["name"]: str(tool.get("description", "")) for tool in declared}
-            self._once("tools", number, "tools", content_text(tools))
+        replies = known if grew else self._start_of_replies(ids)
+        unseen = set() if grew else set(ids).difference(self.carried)
+        earlier = [position for position in range(replies) if ids[position] in unseen] if unseen else []
+        for position in (*earlier, *range(replies, len(ids))):
+            self._message(number, position, ids[position], is_reply=position >= replies)
         params = step.params if isinstance(step.params, dict) else {}
-        if step.wrapped and params:
-            self._once("instructions", number, "params", content_text(params))
+        standing = self._standing(step, params)
         kept_by_provider = bool(params.get("previous_response_id") or params.get("conversation"))
         sees_all = kept_by_provider or (grew and (not self.turns or next(reversed(self.turns.values())).sees_all))
         message = read_response(step.response)
         message.reasoning = message.reasoning or content_text(step.reasoning)
-        turn = self.turns[number] = Turn(step, message, [ids[at] for at in entered], sees_all, self._offered)
-        turn.after_user = any(source.kind == "user" for source in self.sources[sources_before:])
+        turn = Turn(step, message, len(self.sources), sees_all, self._offered, grew, len(ids), standing)
+        self.turns[number] = turn
         self._previous, self._unshown = ids, []
-        self._once("model", number, "response", _own_words(message)).shown_at = number
+        # It is in a later context only if it is sent back, or the provider keeps the conversation.
+        self._once("model", number, "response", _own_words(message))
         self._asked = [(call, self._action(number, turn, call.name, call.arguments)) for call in message.tool_calls]
         self._pairing.ask(self._asked)
         commands = [] if message.tool_calls or self._offered else text_actions(message.text)
         self._fenced = (turn, commands[0]) if len(commands) == 1 else None
+
+    def _standing(self, step: ModelStep, params: dict[str, Any]) -> list[Source]:
+        if (tools := step.tools) is not self._tools and tools != self._tools:
+            declared = [tool["function"] for tool in tools_to_openai(tools)]
+            self._tools, self._offered = tools, {tool["name"]: str(tool.get("description", "")) for tool in declared}
+            self._tools_text = content_text(tools)
+        parts: list[tuple[SourceKind, str, str]] = [
+            ("instructions", "system", content_text(step.system)),
+            ("tools", "tools", self._tools_text),
+            # A wrapped function's other arguments may be part of its prompt.
+            ("instructions", "params", content_text(params) if step.name and params else ""),
+        ]
+        return [self._once(kind, step.number, path, text) for kind, path, text in parts if text]
+
+    def _start_of_replies(self, ids: list[int]) -> int:
+        """Where the messages after the model's last turn begin. Equal results share an id, so ids cannot tell."""
+        position = len(ids)
+        while position and read_message(self.snapshot.message(ids[position - 1])).role != "assistant":
+            position -= 1
+        return position
 
     def _once(self, kind: SourceKind, step: int, path: str, text: str) -> Source:
         """A message that is sent again with another cache marker is still the same source."""
@@ -145,11 +167,12 @@ class Story:
             self._by_text[kind, text] = self._add(kind, step, path, text or None, shown_at=step)
         return self._by_text[kind, text]
 
-    def _message(self, step: int, position: int, message_id: int) -> None:
+    def _message(self, step: int, position: int, message_id: int, *, is_reply: bool) -> None:
         message, path = read_message(self.snapshot.message(message_id)), f"messages[{position}]"
         sources = []
         for result in message.tool_results:
-            action, text = self._pairing.answer(result), content_text(result.content)
+            text = content_text(result.content)
+            action = self._pairing.answer(result) if is_reply or ("result", text) not in self._by_text else None
             action = action or next((each for each in self._unshown if each.text == text), None)
             sources.append(self._shown_result(action, step, path, result.content, result.is_error))
         if message.role == "assistant":
@@ -157,13 +180,13 @@ class Story:
         elif message.role == "system":
             sources.append(self._once("instructions", step, path, message.text))
         elif message.text:
-            action = self._answered_by(message.text)
+            action = self._answered_by(message.text) if is_reply else None
             reply = self._shown_result(action, step, path, message.text, False) if action else None
             known = self._by_text.get(("result", message.text))
             sources.append(reply or known or self._once("user", step, path, message.text))
         for source in sources:
-            source.message_ids.append(message_id)
-        self.carried[message_id] = sources
+            source.message_ids.add(message_id)
+        self.carried.setdefault(message_id, sources)
 
     def _answered_by(self, text: str) -> Action | None:
         """The action whose result came back as a user's message, as it does for an agent without tool calling."""
@@ -206,6 +229,7 @@ class Story:
         effect = call_effect(name, arguments, self.config, self._offered.get(name, ""), script=script)
         asked_at = turn.step.number if turn else None
         action = Action(step=step, asked_at=asked_at, name=name, arguments=arguments, effect=effect)
+        action.known = turn.known if turn else len(self.sources)
         action.command, action.script, action.requires = command, script, required_checks(name, (), self.config)
         self.actions.append(action)
         if turn:
@@ -219,7 +243,8 @@ class Story:
         name, arguments = str(step.name), parsed(step.arguments)
         action = self._asked_for(step, name, arguments) or self._action(step.number, None, name, arguments)
         action.step, action.recorded, action.files = step.number, True, step.files
-        action.arguments = action.arguments if arguments is None else arguments
+        if arguments is not None and arguments != action.arguments:  # The agent's code had a hand in them.
+            action.arguments, action.known = arguments, len(self.sources)
         action.requires = required_checks(name, step.requires, self.config)
         if step.effects is not None or step.files is not None:
             known: dict[str, Any] = {"declared": step.effects, "files": step.files, "script": action.script}

@@ -18,6 +18,8 @@ class Evidence(Struct, kw_only=True):
     origin: Origin | None = None
     argument: str = ""
     """Where the value was used."""
+    in_text: bool = False
+    """Whether it is only a part of that argument."""
     shape: Shape = "word"
     source: str | None = None
     """What the origin is, in words, such as "the result of get_order"."""
@@ -28,6 +30,8 @@ class Evidence(Struct, kw_only=True):
     excerpt: str | None = None
     visible: bool | None = None
     """Whether the model's context held it at that moment. None where no model call was recorded."""
+    too_short: bool = False
+    """A single character, which is traced only to a field of the same name."""
     claimed_at: int | None = None
     """For a value without an origin, the earlier step at which the model itself wrote it."""
     nearest: str | None = None

@@ -27,7 +27,7 @@ class Quote(Struct):
     """Words from the record, cut to length."""
 
     step: int
-    kind: Literal["request", "reasoning", "said"]
+    kind: Literal["request", "proposal", "reasoning", "said"]
     text: str
 
 
@@ -62,8 +62,13 @@ class Contrast(Struct):
     """What a successful run of the same task did differently."""
 
     run_id: str
+    match: str
+    """"same input", "similar" or "same name"."""
     step: int | None
+    """Of this run, where the first of `lines` has one."""
     lines: list[str]
+    telling: bool = True
+    """False where the runs differ only in what they looked at or said."""
 
 
 class Explanation(Struct, kw_only=True):
@@ -88,6 +93,8 @@ class Explanation(Struct, kw_only=True):
     """Inferred, by matching text. `quotes` and `decisions` are recorded."""
     findings: list[Finding] = []
     changes: list[Change] = []
+    failures: list[Change] = []
+    """Calls that failed, and were not seen to succeed afterwards."""
     unused_tools: list[str] = []
     contrast: Contrast | None = None
     limits: list[str] = []

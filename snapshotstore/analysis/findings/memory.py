@@ -1,0 +1,112 @@
+"""Reads of a memory whose version had already been superseded. Summaries are enough for this."""
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
+
+from snapshotstore.analysis.actions import clip
+from snapshotstore.analysis.findings.finding import Finding
+from snapshotstore.analysis.story import Story
+from snapshotstore.records.summary import MemoryUse, Summary
+from snapshotstore.records.times import spell_duration
+from snapshotstore.records.words import capped
+
+if TYPE_CHECKING:
+    from snapshotstore.store import Store
+
+_RUNS_SEARCHED = 500
+_NUMBERED = re.compile(r"([A-Za-z_ -]*)(\d{1,20}(?:[.:T_ -]\d{1,20})*)Z?")
+
+
+class _Use(NamedTuple):
+    use: MemoryUse
+    run: Summary
+
+    @property
+    def order(self) -> tuple[datetime, tuple[datetime, datetime, str], int]:
+        return self.use.at, self.run.position, self.use.step
+
+
+def memory_uses(story: Story) -> list[MemoryUse]:
+    """All of a run's, where its summary keeps only the latest of each."""
+    started = story.snapshot.summary.started
+    return [
+        MemoryUse(step.number, capped(step.key), step.started or started, capped(step.version), write)
+        for step in story.memory
+        if step.version is not None
+        for write in [step.kind == "memory_write"]
+    ]
+
+
+def stale_reads(store: "Store | None", run: Summary, uses: Sequence[MemoryUse]) -> Iterator[Finding]:
+    by_key: dict[str, list[_Use]] = {}
+    for use in uses:
+        if use.version is not None:
+            by_key.setdefault(use.key, []).append(_Use(use, run))
+    for key, own in by_key.items():
+        if all(each.use.write for each in own):
+            continue
+        others, complete = _uses_by_others(store, run, key) if store else ([], True)
+        yield from _stale_in(sorted(own + others, key=lambda each: each.order), run, complete)
+
+
+def _uses_by_others(store: "Store", run: Summary, key: str) -> tuple[list[_Use], bool]:
+    # Writers are asked for apart, since the one that matters may lie behind any number of readers.
+    filters = store.filter(memory_key=key), store.filter(memory_written=key, until=run.ended or store.now())
+    users, writers = (list(islice(store.find(wanted, page=_RUNS_SEARCHED), _RUNS_SEARCHED)) for wanted in filters)
+    runs = {other.id: other for other in users + writers if other.id != run.id}
+    uses = [_Use(use, other) for other in runs.values() for use in other.memory if use.key == key and use.version]
+    return uses, len(users) < _RUNS_SEARCHED
+
+
+def _stale_in(history: list[_Use], run: Summary, complete: bool) -> Iterator[Finding]:
+    written: _Use | None = None
+    highest: _Use | None = None
+    first_seen: dict[str | None, _Use] = {}
+    reported = set()
+    for each in history:
+        version = each.use.version
+        if each.use.write:
+            written = highest = each
+        elif each.run is run and version not in reported:
+            newer = None
+            if written and written.use.version != version:
+                known_before = version in first_seen and first_seen[version].order < written.order
+                newer = written if known_before or _is_older(version, written.use.version) else None
+            if newer is None and highest and _is_older(version, highest.use.version):
+                newer = highest
+            if newer:
+                reported.add(version)
+                yield _finding(each, newer, history, complete)
+        if not each.use.write and (highest is None or _is_older(highest.use.version, version)):
+            highest = each if written is None or version not in first_seen else highest
+        first_seen.setdefault(version, each)
+
+
+def _is_older(version: str | None, other: str | None) -> bool:
+    """Only for versions that count, such as "v3" or a date. Hashes have no order."""
+    one, two = _NUMBERED.fullmatch(version or ""), _NUMBERED.fullmatch(other or "")
+    if not one or not two or one[1] != two[1]:
+        return False
+    return [*map(int, re.findall(r"\d+", one[2]))] < [*map(int, re.findall(r"\d+", two[2]))]
+
+
+def _finding(read: _Use, newer: _Use, history: list[_Use], complete: bool) -> Finding:
+    use, seconds = read.use, (read.use.at - newer.use.at).total_seconds()
+    who = "this run" if newer.run is read.run else f"run {newer.run.id[:12]} ({clip(newer.run.name, 32)})"
+    message = (
+        f'read "{clip(use.key, 60)}" at version {use.version}, but {who} had already '
+        f"{'written' if newer.use.write else 'read'} {newer.use.version} at its step {newer.use.step}"
+        + (f", {spell_duration(seconds)} earlier" if seconds >= 1 else "")
+    )
+    same = [each for each in history if not each.use.write and each.use.version == use.version]
+    readers = {each.run.id: each.order > newer.order for each in same if each.run is not read.run}
+    named = sorted(list(readers)[::-1], key=lambda run_id: not readers[run_id])
+    if readers:
+        count = f"{'' if complete else 'at least '}{len(readers)} other run{'s' * (len(readers) > 1)}"
+        ids = ", ".join(run_id[:12] for run_id in named[:3]) + ", …" * (len(named) > 3)
+        message += f"; {count} read {use.version}, {sum(readers.values())} after it was superseded ({ids})"
+    runs = (newer.run.id, *named) if newer.run is not read.run else tuple(named)
+    return Finding("stale_memory", use.step, message, "high" if newer.use.write else "medium", runs=runs)

@@ -1,0 +1,161 @@
+"""Where a run's tokens, time and money went."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+
+from snapshotstore.analysis.findings.repetition import loops
+from snapshotstore.analysis.progress import Progress, progress
+from snapshotstore.analysis.story import Story, Turn
+from snapshotstore.analysis.token_sizes import Sizes
+from snapshotstore.config import ToolsConfig
+from snapshotstore.records.snapshot import Snapshot
+from snapshotstore.records.steps import ModelStep, Tokens, ToolStep
+
+_PARTS = {
+    "instructions": "instructions",
+    "tools": "tool definitions",
+    "user": "user messages",
+    "result": "tool results",
+}
+
+
+class StepCost(Struct, kw_only=True):
+    step: int
+    kind: str
+    name: str
+    input_tokens: int = 0
+    """Cached ones included."""
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    estimated: bool = False
+    """No usage was recorded, so the tokens are counted from the text's length."""
+    seconds: float | None = None
+    cost: float | None = None
+
+
+class ResultCost(Struct):
+    """A tool's result is paid for again in every call that resends it. Its size is always an estimate."""
+
+    step: int
+    action: str
+    tokens: int
+    times_sent: int
+    total_tokens: int
+
+
+class LoopCost(Struct):
+    """The model calls that asked for calls which had been made before."""
+
+    steps: list[int]
+    description: str
+    tokens: int
+    seconds: float | None
+    cost: float | None
+
+
+class Ledger(Struct, kw_only=True):
+    run_id: str
+    input_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    estimated: bool
+    seconds: float | None
+    model_seconds: float | None
+    tool_seconds: float | None
+    cost: float | None
+    """In US dollars, of the calls that have recorded usage and a known model."""
+    unpriced_calls: int
+    context: dict[str, int]
+    """The input tokens of all calls, shared out by the length of what was sent."""
+    steps: list[StepCost]
+    results: list[ResultCost]
+    """The dearest first."""
+    loops: list[LoopCost]
+    progress: list[Progress]
+
+
+def ledger(snapshot: Snapshot, config: ToolsConfig | None = None, *, prices: bool = True) -> Ledger:
+    """With `prices` off there are no costs, and the price library is not imported."""
+    story = Story(snapshot, config)
+    sizes = Sizes(story)
+    steps = []
+    for step in story.snapshot.steps:
+        if isinstance(step, ModelStep):
+            steps.append(_model_cost(story.turns[step.number], sizes, prices))
+        elif isinstance(step, ToolStep):
+            steps.append(StepCost(step=step.number, kind="tool", name=str(step.name), seconds=step.duration))
+    calls = [step for step in steps if step.kind == "model"]
+    sent = sum(step.input_tokens for step in calls)
+    scale = sent / (sum(sizes.sent.values()) or 1)
+    context: Counter[str] = Counter()
+    results = []
+    for source, times in sizes.times_sent.items():
+        context[_PARTS.get(source.kind, "the model's own turns")] += round(sizes.of(source) * times * scale)
+        if source.kind == "result" and source.action and times:
+            tokens = round(sizes.of(source) * scale)
+            results.append(ResultCost(source.action.step, source.action.spelled(), tokens, times, tokens * times))
+    return Ledger(
+        run_id=snapshot.id,
+        input_tokens=sent,
+        cached_tokens=sum(step.cached_tokens for step in calls),
+        output_tokens=sum(step.output_tokens for step in calls),
+        estimated=any(step.estimated for step in calls),
+        seconds=snapshot.summary.duration if any(step.seconds is not None for step in steps) else None,
+        model_seconds=_total(step.seconds for step in calls),
+        tool_seconds=_total(step.seconds for step in steps if step.kind == "tool"),
+        cost=_total(step.cost for step in calls),
+        unpriced_calls=sum(step.cost is None for step in calls),
+        context=dict(context.most_common()),
+        steps=steps,
+        results=sorted(results, key=lambda result: -result.total_tokens),
+        loops=list(_loop_costs(story, {step.step: step for step in steps})),
+        progress=progress(story.actions),
+    )
+
+
+def _total(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return round(sum(known), 6) if known else None
+
+
+def _model_cost(turn: Turn, sizes: Sizes, prices: bool) -> StepCost:
+    step, recorded = turn.step, turn.step.tokens
+    tokens = recorded or sizes.estimate(turn)
+    return StepCost(
+        step=step.number,
+        kind="model",
+        name=str(step.model or step.name or ""),
+        input_tokens=tokens.input,
+        cached_tokens=tokens.cached,
+        output_tokens=tokens.output,
+        estimated=recorded is None,
+        seconds=step.duration,
+        cost=_price(step, recorded) if prices and recorded and step.model else None,
+    )
+
+
+def _price(step: ModelStep, tokens: Tokens) -> float | None:
+    """From the prices that ship inside genai-prices, which fetches nothing unless asked to."""
+    from genai_prices import Usage, calc_price
+
+    model = str(step.model)
+    # Routers put their own name first, as in "openai/gpt-5".
+    for name in dict.fromkeys((model, model.rpartition("/")[2])):
+        try:
+            cache = {"cache_read_tokens": tokens.cached, "cache_write_tokens": tokens.cache_write}
+            usage = Usage(input_tokens=tokens.input, output_tokens=tokens.output, **cache)
+            return float(calc_price(usage, name, genai_request_timestamp=step.started).total_price)
+        except (LookupError, ValueError):  # an unknown model, or counts that contradict each other
+            continue
+    return None
+
+
+def _loop_costs(story: Story, costs: dict[int, StepCost]) -> Iterator[LoopCost]:
+    for finding, repeats in loops(story):
+        numbers = sorted({number for action in repeats for number in (action.asked_at, action.step) if number})
+        spent = [costs[number] for number in numbers]
+        tokens = sum(step.input_tokens + step.output_tokens for step in spent)
+        seconds, cost = _total(step.seconds for step in spent), _total(step.cost for step in spent)
+        yield LoopCost(numbers, finding.message, tokens, seconds, cost)

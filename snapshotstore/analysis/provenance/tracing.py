@@ -1,0 +1,241 @@
+"""Chooses the origin of a value among the sources that hold it, and follows it back to the root."""
+
+import difflib
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
+
+from snapshotstore.analysis.actions import Action
+from snapshotstore.analysis.provenance.evidence import Evidence, Origin
+from snapshotstore.analysis.provenance.matching import Index, Spelling, locate, searchable, spellings
+from snapshotstore.analysis.provenance.values import Value, arguments_of
+from snapshotstore.analysis.story import Source, Story, Turn
+from snapshotstore.errors import DamagedSnapshot, RunNotFound, SnapshotExpired
+
+if TYPE_CHECKING:
+    from snapshotstore.store import Store
+
+_EARLIER_RUNS = 20
+_COMMON_VALUE_HOLDERS = 12
+_LINKS = 30
+_LABELS = {
+    "user": "the user",
+    "input": "the run's input",
+    "result": "the result of {}",
+    "memory": "memory {}",
+    "state": "the recorded {}",
+    "instructions": "the instructions",
+    "tools": "the tools' definitions",
+    "written": "the agent, which made the file",
+    "model": "the model",
+}
+
+
+class Moment(NamedTuple):
+    """When a value was used."""
+
+    known: int
+    turn: Turn | None
+
+
+class Found(NamedTuple):
+    source: Source
+    spelling: Spelling
+    visible: bool | None
+    tracer: "Tracer"
+
+
+class Tracer:
+    def __init__(self, story: Story, store: "Store | None" = None) -> None:
+        self.story, self.store = story, store
+        self.unread_runs = 0
+        """Earlier runs of the session whose steps were wanted and could not be read."""
+        self._arguments: dict[Action, str] = {}
+        self._fetched_with: dict[Action, tuple[Value, Found | None] | None] = {}
+
+    @cached_property
+    def index(self) -> Index:
+        return Index(self.story.sources)
+
+    def moment_of(self, action: Action) -> Moment:
+        return Moment(action.known, self.story.turns.get(action.asked_at or 0))
+
+    def find(self, value: Value, moment: Moment) -> Found | None:
+        """In this run, or else in an earlier one of its session."""
+        found = self._find_here(value, moment)
+        if found is None and value.shape in ("identifier", "path"):
+            for earlier in self._earlier_runs():
+                if found := earlier._find_here(value, Moment(len(earlier.story.sources), None)):
+                    return found
+        return found
+
+    def _find_here(self, value: Value, moment: Moment) -> Found | None:
+        forms = spellings(value)
+        if value.shape in ("number", "word", "date"):
+            return self._find_common(value, forms, moment)
+        fallback = None
+        for spelling in forms:
+            found = self._choose(self._holders(spelling, moment), spelling, moment)
+            if found and found.visible is not False and found.source.kind not in ("tools", "instructions"):
+                # A whole match in the instructions says more than a part of one elsewhere.
+                return fallback if fallback and spelling.match == "partial" and fallback.visible else found
+            fallback = fallback or found
+        return fallback
+
+    def _holders(self, spelling: Spelling, moment: Moment, *, latest_first: bool = False) -> Iterator[Source]:
+        for source in self.index.holders(spelling, moment.known, latest_first=latest_first):
+            if source.kind != "model" and not self._echoes(source, spelling):
+                yield source
+
+    def _echoes(self, source: Source, spelling: Spelling) -> bool:
+        """ "No order X" is no source for X."""
+        action = source.action
+        if action is None or action.failure is None:
+            return False
+        if action not in self._arguments:
+            self._arguments[action] = searchable(action.arguments)
+        return spelling.find(self._arguments[action]) >= 0
+
+    def _choose(self, holders: Iterable[Source], spelling: Spelling, moment: Moment) -> Found | None:
+        """The first in the model's context, or what fed that message: a memory, a result that was reworded."""
+        turn, upstream, standing, out_of_view = moment.turn, None, None, None
+        for source in holders:
+            if turn is not None and source.shown_at is None:
+                upstream = source if upstream is None or upstream.kind in ("input", "state") else upstream
+            elif turn is not None and not self.story.in_context(source, turn):
+                out_of_view = out_of_view or source
+            elif source.kind in ("instructions", "tools"):
+                standing = standing or upstream or source
+                if standing is upstream:
+                    break
+            else:
+                feeds = upstream is not None and (upstream.kind != "input" or source.kind != "user")
+                return Found(upstream if upstream and feeds else source, spelling, turn and True, self)
+        if standing:
+            return Found(standing, spelling, turn and True, self)
+        if chosen := out_of_view or upstream:
+            return Found(chosen, spelling, self._own_words(spelling, moment, in_view=True) is not None, self)
+        return None
+
+    def _find_common(self, value: Value, forms: list[Spelling], moment: Moment) -> Found | None:
+        """A number or a word may be anywhere by chance, so a field of the same name counts most, then nearness."""
+        ranked = []
+        small = len(str(value.value)) < 2
+        for spelling in forms:
+            for source in islice(self._holders(spelling, moment, latest_first=True), _COMMON_VALUE_HOLDERS):
+                same_key = source.kind != "user" and bool(value.key) and locate(source, spelling, value.key).same_key
+                if small and not same_key:
+                    continue
+                visible = moment.turn and self.story.in_context(source, moment.turn)
+                handed_back = source.action is not None and self._was_given(source.action, value)
+                standing = source.kind in ("instructions", "tools")
+                told = source.kind == "user" and value.shape != "number"
+                rank = (not handed_back, not standing, bool(visible), told or same_key, source.step)
+                ranked.append((rank, source, spelling, visible))
+        if not ranked:
+            return None
+        _, source, spelling, visible = max(ranked, key=lambda entry: entry[0])
+        if source.kind == "instructions" or not visible:
+            return self._choose([source] if small else self._holders(spelling, moment), spelling, moment)
+        return Found(source, spelling, visible, self)
+
+    def _was_given(self, action: Action, value: Value) -> bool:
+        if action not in self._arguments:
+            self._arguments[action] = searchable(action.arguments)
+        return spellings(value)[0].find(self._arguments[action]) >= 0
+
+    def _own_words(self, spelling: Spelling, moment: Moment, *, in_view: bool = False) -> Source | None:
+        for source in self.index.holders(spelling, moment.known):
+            if source.kind == "model" and (not in_view or (moment.turn and self.story.in_context(source, moment.turn))):
+                return (
+                    source
+                    if moment.turn is None or source.step < moment.turn.step.number or source.message_ids
+                    else None
+                )
+        return None
+
+    @cached_property
+    def _earlier_ids(self) -> list[str]:
+        run = self.story.snapshot.summary
+        if self.store is None or run.session is None:
+            return list(reversed(run.ancestors)) if self.store else []
+        earlier = self.store.find(self.store.filter(session=run.session), before=run.position, page=_EARLIER_RUNS)
+        return [summary.id for summary in islice(earlier, _EARLIER_RUNS)]
+
+    @cached_property
+    def _loaded(self) -> "dict[str, Tracer | None]":
+        return {}
+
+    def _earlier_runs(self) -> "Iterator[Tracer]":
+        for run_id in self._earlier_ids:
+            if run_id not in self._loaded and self.store:
+                try:
+                    self._loaded[run_id] = Tracer(Story(self.store.load(run_id), self.story.config))
+                except (SnapshotExpired, RunNotFound, DamagedSnapshot):
+                    self._loaded[run_id] = None
+                    self.unread_runs += 1
+            if tracer := self._loaded[run_id]:
+                yield tracer
+
+    def trace(self, value: Value, moment: Moment) -> Evidence:
+        found = self.find(value, moment)
+        evidence = self.evidence(value, found, moment)
+        while found and (action := found.source.action) and found.source.kind == "result":
+            if len(evidence.chain) >= _LINKS or (link := found.tracer._link(action)) is None:
+                break
+            tracer, (value, found) = found.tracer, link
+            evidence.chain.append(self.evidence(value, found, tracer.moment_of(action) if tracer is self else None))
+        return evidence
+
+    def _link(self, action: Action) -> tuple[Value, Found | None] | None:
+        """The argument that says most about why this result was fetched."""
+        if action not in self._fetched_with:
+            order = ("identifier", "path", "quotation", "date", "word", "number")
+            values = sorted(arguments_of(action), key=lambda value: order.index(value.shape))[:4]
+            links = [(value, self.find(value, self.moment_of(action))) for value in values]
+            links = [link for link in links if link[1] or link[0].shape == "identifier"]
+            self._fetched_with[action] = links[0] if links else None
+        return self._fetched_with[action]
+
+    def evidence(self, value: Value, found: Found | None, moment: Moment | None) -> Evidence:
+        evidence = Evidence(value=value.value, argument=value.argument, in_text=not value.key, shape=value.shape)
+        if found:
+            source, place = found.source, locate(found.source, found.spelling, value.key)
+            step = source.action.step if source.action and source.kind == "written" else source.step
+            evidence.origin, evidence.excerpt = Origin(step, place.path), place.excerpt
+            evidence.source, evidence.source_kind = source_label(source), source.kind
+            evidence.match, evidence.visible = found.spelling.match, found.visible
+            evidence.run_id = None if found.tracer is self else found.tracer.story.snapshot.id
+        elif len(str(value.value)) < 2:
+            evidence.too_short = True
+        elif moment:
+            claim = self._own_words(spellings(value)[0], moment)
+            evidence.claimed_at = claim.step if claim else None
+            evidence.nearest = self._nearest(value, moment)
+        return evidence
+
+    def _nearest(self, value: Value, moment: Moment) -> str | None:
+        text = str(value.value)
+        if value.shape != "identifier" or not 5 <= len(text) <= 80:
+            return None
+        alike = re.compile(rf"(?<![\w-])[\w-]{{{len(text) - 1},{len(text) + 1}}}(?![\w-])")
+        halves = text.lower()[: len(text) // 2], text.lower()[len(text) // 2 + 1 :]
+        candidates: dict[str, str] = {}
+        for source, lowered in zip(self.story.sources[: moment.known], self.index.texts, strict=False):
+            if source.kind != "model" and (halves[0] in lowered or halves[1] in lowered):
+                words = alike.findall(source.value if isinstance(source.value, str) else str(source.value))
+                candidates |= {word.lower(): word for word in words if any(half in word.lower() for half in halves)}
+        candidates.pop(text.lower(), None)
+        close = difflib.get_close_matches(text.lower(), candidates, n=1, cutoff=0.8)
+        return candidates[close[0]] if close else None
+
+
+def source_label(source: Source) -> str:
+    action = source.action
+    if source.kind == "result" and action and action.command:
+        return f"the output of `{action.spelled(48)}`"
+    if source.kind == "result" and action and action.failure:
+        return f"the error from {source.name}"
+    return _LABELS[source.kind].format(source.name or "a tool")

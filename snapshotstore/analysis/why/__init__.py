@@ -1,0 +1,38 @@
+"""Answers "why did you do that?" from the record alone."""
+
+import os
+from typing import TYPE_CHECKING
+
+from snapshotstore.analysis.why.answer import Explanation
+from snapshotstore.analysis.why.remains import explain_remains
+from snapshotstore.analysis.why.whole import explain_whole
+from snapshotstore.errors import InvalidInput, SnapshotExpired
+from snapshotstore.records.snapshot import Snapshot
+from snapshotstore.records.summary import Summary
+
+if TYPE_CHECKING:
+    from snapshotstore.store import Store
+
+__all__ = ["Explanation", "why"]
+
+
+def why(
+    store: "Store", run_id: str | os.PathLike[str] | Snapshot, step: int | None = None, question: str | None = None
+) -> Explanation:
+    """Explains a step, the step that fits a question in words, or else the final answer.
+
+    `run_id` may also be the path of an exported snapshot. After the downgrade the answer comes from what remains.
+    """
+    if step is not None and question is not None:
+        raise InvalidInput("give a step or a question, not both")
+    try:
+        snapshot = run_id if isinstance(run_id, Snapshot) else store.open(run_id)
+    except SnapshotExpired as expired:
+        return explain_remains(store, expired.summary, expired.decisions, _begun(expired.summary, question), step)
+    return explain_whole(store, snapshot, _begun(snapshot.summary, question), step)
+
+
+def _begun(run: Summary, question: str | None) -> Explanation:
+    return Explanation(
+        run_id=run.id, name=run.name, status=run.status, label=run.label, note=run.note, question=question
+    )
