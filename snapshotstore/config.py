@@ -156,6 +156,64 @@ class ServerConfig(Section, frozen=True):
             raise ValueError(f"allowed_hosts takes names such as runs.example.com, with no scheme or port: {bad[0]!r}")
 
 
+AlertKind = Literal[
+    "response_tokens",
+    "prompt_tokens",
+    "tool_calls",
+    "latency_p95",
+    "model",
+    "failures",
+    "error_events",
+    "stale_memory",
+    "stopped",
+    "hanging",
+]
+
+
+class AlertsConfig(Section, frozen=True):
+    """A "rise" is a part of the baseline, and a "step" is in the measure's own unit."""
+
+    interval: Duration = duration("1m")
+    tags: list[str] = []
+    off: list[AlertKind] = []
+    baseline: int = 200
+    min_baseline: int = 10
+    window: int = 10
+    token_window: int = 5
+    sigmas: float = 3.0
+    token_rise: float = 0.3
+    count_rise: float = 0.5
+    count_step: float = 0.3
+    latency_rise: float = 0.5
+    latency_step: Duration = duration("0.05s")
+    model_step: float = 0.3
+    failure_step: float = 0.2
+    stopped_factor: float = 3.0
+    stopped_after: Duration = duration("10m")
+    hanging_factor: float = 3.0
+    hanging_after: Duration = duration("5m")
+    webhook_url: str | None = None
+    webhook_attempts: int = 3
+    webhook_pause: Duration = duration("1s")
+    webhook_timeout: Duration = duration("10s")
+
+    def __post_init__(self) -> None:
+        least = {"interval": 1, "window": 3, "token_window": 3, "min_baseline": 3, "baseline": self.min_baseline}
+        least |= {"webhook_attempts": 1}
+        for name in self.__struct_fields__:
+            value, most = getattr(self, name), 10_000 if type(getattr(self, name)) is not Duration else 1e10
+            if isinstance(value, int | float) and not least.get(name, 0) <= value <= most:
+                raise ValueError(f"{name} must be from {least.get(name, 0)} to {most:,.0f}")
+        if max(self.model_step, self.failure_step) > 1:
+            raise ValueError("model_step and failure_step are shares; write 30% as 0.3")
+        if self.webhook_url and not re.fullmatch(
+            r"https?://([\w.-]+|\[[\da-f:]+])(:\d{1,5})?([/?][!-~]*)?", self.webhook_url
+        ):
+            raise ValueError("webhook_url must be an http:// or https:// address in ASCII, with no user or password")
+        if not self.webhook_timeout:
+            raise ValueError("webhook_timeout must be longer than 0s")
+
+
 class Config(Section, frozen=True):
     read_only: bool = False
     hash_key: str | None = None
@@ -164,6 +222,7 @@ class Config(Section, frozen=True):
     retention: RetentionConfig = field(default_factory=RetentionConfig)
     masking: MaskingConfig = field(default_factory=MaskingConfig)
     capture: CaptureConfig = field(default_factory=CaptureConfig)
+    alerts: AlertsConfig = field(default_factory=AlertsConfig)
     server: ServerConfig = field(default_factory=ServerConfig)
     tools: ToolsConfig = field(default_factory=ToolsConfig)
 

@@ -1,5 +1,6 @@
 """The recurring jobs, and the scheduler that runs them in `snapstore schedule serve` or in an application."""
 
+from snapshotstore.analysis.alerts import AlertReport, evaluate
 from snapshotstore.retention.jobs import run_job
 from snapshotstore.retention.schedule import Job, Scheduler
 from snapshotstore.retention.sweep import SweepReport
@@ -13,7 +14,14 @@ def all_jobs(store: Store) -> list[Job]:
         return store.sweep()
 
     every = store.config.retention.interval.span
-    return [Job("sweep", every, "catch up with the archive, then carry out deadlines", sweep)]
+    return [
+        Job("sweep", every, "catch up with the archive, then carry out deadlines", sweep),
+        Job("alerts", store.config.alerts.interval.span, "test new runs, and send alerts", lambda: alert_job(store)),
+    ]
+
+
+def alert_job(store: Store) -> AlertReport | None:
+    return run_job(store.vault, "alerts", lambda: evaluate(store, send=True, limit=0), store.notify)
 
 
 def start_scheduler(store: Store) -> Scheduler:

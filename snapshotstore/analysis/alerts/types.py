@@ -5,18 +5,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-Kind = Literal[
-    "response_tokens",
-    "prompt_tokens",
-    "tool_calls",
-    "latency_p95",
-    "model",
-    "failures",
-    "error_events",
-    "stale_memory",
-    "stopped",
-    "hanging",
-]
+from snapshotstore.config import AlertKind
+
+Kind = AlertKind
 Resolution = Literal["recovered", "new normal"]
 
 

@@ -11,9 +11,11 @@ from snapshotstore.records.jsonio import dumps, loads
 from snapshotstore.records.summary import Entry, Summary
 from snapshotstore.records.times import from_micros, to_micros, utc_now
 from snapshotstore.storage.catalog.database import Database
-from snapshotstore.storage.catalog.tables import FacetRow, RunRow, table_of
+from snapshotstore.storage.catalog.tables import FacetRow, RunRow, StateRow, table_of
 
-RUNS, FACETS = table_of(RunRow), table_of(FacetRow)
+RUNS, FACETS, STATE = table_of(RunRow), table_of(FacetRow), table_of(StateRow)
+RUN_STATES = ("run:alerts", "run:alert-watches")
+"""The kinds of state that are named by a run's id, and go with that run."""
 Position = tuple[datetime, datetime, str]
 _PAGE = 500
 _SUMMARY = (RUNS.c.summary, RUNS.c.tier)
@@ -98,6 +100,7 @@ class RunIndex:
         if run_ids:
             connection.execute(sa.delete(RUNS).where(RUNS.c.id.in_(run_ids)))
             connection.execute(sa.delete(FACETS).where(FACETS.c.run_id.in_(run_ids)))
+            connection.execute(sa.delete(STATE).where(STATE.c.kind.in_(RUN_STATES), STATE.c.name.in_(run_ids)))
 
     def get(self, run_id: str) -> Summary | None:
         return next(map(_summary, self._db.rows(sa.select(*_SUMMARY).where(RUNS.c.id == run_id))), None)
@@ -173,8 +176,9 @@ class RunIndex:
         query = sa.select(RUNS.c.id).where(RUNS.c.events_listed >= to_micros(listed_since))
         return [row.id for row in self._db.rows(query.order_by(RUNS.c.events_listed))]
 
-    def recently_added(self, now: datetime, limit: int) -> list[Summary]:
+    def recently_added(self, now: datetime, limit: int, since: datetime | None = None) -> list[Summary]:
         query = sa.select(*_SUMMARY).where(_kept_at(now), sa.not_(RUNS.c.diagnostics))
+        query = query.where(RUNS.c.created >= to_micros(since)) if since else query
         return list(map(_summary, self._db.rows(query.order_by(RUNS.c.created.desc()).limit(limit))))
 
     def due(self, now: datetime, page: int, prefix: str = "") -> Iterator[list[Summary]]:

@@ -1,0 +1,195 @@
+"""The eight tools. Each presents one of the library's answers; its docstring is what the model reads."""
+
+from collections.abc import Callable, Iterator, Mapping
+from types import EllipsisType
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, structs
+
+from snapshotstore.agent_tools.confinement import confined
+from snapshotstore.agent_tools.paging import Answer, bad_cursor, compact, fit, numbered, page, position, text_page
+from snapshotstore.analysis.diff import compare_with_success, diff
+from snapshotstore.analysis.search import search
+from snapshotstore.analysis.sessions import SessionView, session_view
+from snapshotstore.analysis.story import actions
+from snapshotstore.analysis.why import why
+from snapshotstore.errors import InvalidInput, RunNotFound, SnapshotExpired, SnapshotStoreError
+from snapshotstore.records.jsonio import to_json
+from snapshotstore.records.summary import Summary
+from snapshotstore.records.times import from_micros, to_micros
+from snapshotstore.replay.timeline import step_detail, step_lines
+from snapshotstore.store import Store
+
+DEFAULT_MAX_CHARS, LEAST_MAX_CHARS = 12_000, 2_000
+RunId = Annotated[str, Meta(description='A run\'s id, the start of one, or "last".')]
+Cursor = Annotated[str | None, Meta(description="The next_cursor of the previous answer, to go on from there.")]
+Name = Annotated[str | None, Meta(description="Only runs of this task.")]
+Since = Annotated[str | None, Meta(description='Only runs that started since then: "2h", "3d" or "2027-01-02".')]
+Session = Annotated[str | None, Meta(description="A session's id. Leave it out if the tools are confined to one.")]
+Status = Literal["running", "success", "failure", "error", "cancelled", "interrupted"]
+_LISTED = (
+    *("id", "name", "status", "label", "note", "started", "ended", "tier", "session", "parent_id", "tags"),
+    *("steps", "model_calls", "tool_calls", "tool_errors", "input_tokens", "output_tokens"),
+)
+
+
+class AgentTools:
+    """With `session`, no other session's runs can be seen. No answer is longer than `max_chars` as compact JSON.
+
+    `session=None` is refused, so that a session that was not found cannot open the whole store.
+    """
+
+    def __init__(self, store: Store, *, session: str | EllipsisType = ..., max_chars: int = DEFAULT_MAX_CHARS) -> None:
+        if max_chars < LEAST_MAX_CHARS:
+            raise InvalidInput(f"max_chars must be at least {LEAST_MAX_CHARS}, to hold one entry of an answer")
+        self._session = None if isinstance(session, EllipsisType) else session
+        self._store = store if isinstance(session, EllipsisType) else confined(store, session)
+        self._budget = max_chars
+
+    @property
+    def functions(self) -> list[Callable[..., Answer]]:
+        """For frameworks that take plain functions."""
+        from snapshotstore.agent_tools.schemas import TOOL_NAMES
+
+        return [getattr(self, name) for name in TOOL_NAMES]
+
+    def call(self, name: str, arguments: str | Mapping[str, Any] | None = None) -> str:
+        """Answers a model's tool call with JSON text. What goes wrong is told to the model, under "error"."""
+        return to_json(self.answer(name, arguments))
+
+    def answer(self, name: str, arguments: str | Mapping[str, Any] | None = None) -> Answer:
+        from snapshotstore.agent_tools.schemas import read_arguments
+
+        try:
+            given = read_arguments(name, arguments)
+            answer: Answer = getattr(self, name)(**given)
+        except SnapshotExpired as error:
+            return fit({"error": str(error).partition(";")[0], "summary": compact(error.summary)}, self._budget)
+        except SnapshotStoreError as error:
+            return fit(compact({"error": str(error)}), self._budget)
+        return answer
+
+    def list_agent_runs(
+        self,
+        name: Name = None,
+        status: Annotated[Status | None, Meta(description="Only runs that ended so.")] = None,
+        session: Session = None,
+        label: Annotated[str | None, Meta(description='Only runs with this later verdict, such as "wrong".')] = None,
+        since: Since = None,
+        limit: Annotated[int, Meta(ge=1, le=200, description="The most runs on one page.")] = 20,
+        cursor: Cursor = None,
+    ) -> Answer:
+        """List recorded runs, newest first. A run is one task of an agent. Start here to find a run's id."""
+        wanted = self._store.filter(name=name, status=status, session=session, label=label, since=since)
+        found = self._store.find(wanted, before=_before(cursor), page=limit + 1)
+        return page({}, "runs", _after_each_other(found, cursor), self._budget, limit)
+
+    def get_agent_run_events(
+        self,
+        run_id: RunId,
+        step: Annotated[int | None, Meta(description="Read this one step in full, as JSON text in pieces.")] = None,
+        cursor: Cursor = None,
+    ) -> Answer:
+        """List a run's steps in order: model calls, tool calls, decisions, memory and events. Or read one in full."""
+        snapshot = self._store.load(run_id)
+        head = {"run": _brief(snapshot.summary)}
+        if step is not None:
+            return text_page(head, to_json(step_detail(snapshot, step, context=False)), cursor, self._budget)
+        lines = ((str(line.number), _set_fields(line)) for line in step_lines(snapshot, position(cursor)))
+        return page(head, "events", lines, self._budget)
+
+    def inspect_run_trace(self, run_id: RunId, cursor: Cursor = None) -> Answer:
+        """List a run's tool calls alone, with their arguments and results, and whether each changed something."""
+        snapshot = self._store.load(run_id)
+        calls = (
+            (at, {name: getattr(action, name) for name in ("step", "name", "arguments", "failure", "effect", "result")})
+            for at, action in numbered(actions(snapshot, self._store.config.tools), cursor)
+        )
+        short = ((at, fit(compact(call), self._budget // 6)) for at, call in calls)
+        return page({"run": _brief(snapshot.summary)}, "calls", short, self._budget)
+
+    def session_observability(self, session: Session = None, cursor: Cursor = None) -> Answer:
+        """Give a session's totals (runs, failures, calls, tokens, time) and its runs, oldest first, with children."""
+        view = self._view(session)
+        runs = numbered(map(_brief, view.runs), cursor)
+        return page(compact({"session": view.session, "totals": view.totals}), "runs", runs, self._budget)
+
+    def run_cue_ledger(self, session: Session = None, cursor: Cursor = None) -> Answer:
+        """Say what each open run of a session waits for and who acts next, and what recovers each failed run."""
+        view = self._view(session)
+        return page(compact({"session": view.session}), "cues", numbered(view.cues, cursor), self._budget)
+
+    def explain_step(
+        self,
+        run_id: RunId,
+        step: Annotated[int | None, Meta(description="The step to explain. By default, the final answer.")] = None,
+        question: Annotated[str | None, Meta(description='Words that pick the step: "cancel the booking".')] = None,
+    ) -> Answer:
+        """Answer "why did you do that?" from the record: where each value came from, the options weighed, and what
+        looks wrong. Quotes and decisions were recorded; evidence is inferred by matching. Cite the step numbers, and
+        do not add reasons that the record lacks."""
+        return fit(compact(why(self._store, self._store.reader.resolve(run_id), step, question)), self._budget)
+
+    def diff_runs(
+        self,
+        run_id: RunId,
+        other_run_id: Annotated[str | None, Meta(description="Run B. By default, a good run of the same task.")] = None,
+        cursor: Cursor = None,
+    ) -> Answer:
+        """Compare run A with run B by their actions: the first difference, the first one with consequences, and
+        every differing action with its fields. Ids, times and wording are ignored."""
+        store, resolve = self._store, self._store.reader.resolve
+        if other_run_id:
+            found = diff(store, resolve(run_id), resolve(other_run_id))
+        elif (compared := compare_with_success(store, resolve(run_id))) is None:
+            raise RunNotFound("no good run of this task is stored; name a run in other_run_id")
+        else:
+            found = compared
+        head = {name: getattr(found, name) for name in ("depth", "same", "match", "answer")}
+        head |= {name: row.message for name in ("consequential", "first") if (row := getattr(found, name))}
+        head |= {"a": _brief(found.a), "b": _brief(found.b)}
+        rows = numbered((row for row in found.rows if row.relation != "same"), cursor)
+        return page(compact(head), "differences", rows, self._budget)
+
+    def search_runs(
+        self,
+        text: Annotated[str, Meta(description="The words to find, as they would appear.")],
+        name: Name = None,
+        session: Session = None,
+        since: Since = None,
+        cursor: Cursor = None,
+    ) -> Answer:
+        """Find text in the prompts, responses, tool calls, results and memory of recorded runs, newest run first."""
+        hits = search(self._store, text, self._store.filter(name=name, session=session, since=since))
+        return page({}, "hits", numbered(hits, cursor), self._budget)
+
+    def _view(self, session: str | None) -> SessionView:
+        if (chosen := session or self._session) is None:
+            raise InvalidInput("name a session; list_agent_runs shows each run's")
+        return session_view(self._store, chosen)
+
+
+def _brief(run: Summary) -> Answer:
+    return compact({name: getattr(run, name) for name in _LISTED})
+
+
+def _set_fields(line: Any) -> Answer:
+    return {name: value for name, value in structs.asdict(line).items() if value}
+
+
+def _after_each_other(runs: Iterator[Summary], cursor: str | None) -> Iterator[tuple[str, Answer]]:
+    """A cursor is the place of the run before, so that new runs do not shift the pages."""
+    for run in runs:
+        yield cursor or "", _brief(run)
+        started, created, run_id = run.position
+        cursor = f"{to_micros(started)}.{to_micros(created)}.{run_id}"
+
+
+def _before(cursor: str | None) -> Any:
+    if not cursor:
+        return None
+    try:
+        started, created, run_id = cursor.split(".")
+        return from_micros(int(started)), from_micros(int(created)), f"{int(run_id, 16):032x}"
+    except (ValueError, OverflowError):
+        raise bad_cursor(cursor) from None

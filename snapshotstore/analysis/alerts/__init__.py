@@ -1,0 +1,49 @@
+"""Alerts on how a task's runs behave, from summaries alone."""
+
+from __future__ import annotations
+
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from snapshotstore.analysis.alerts.announcing import announce
+from snapshotstore.analysis.alerts.describing import describe
+from snapshotstore.analysis.alerts.evaluation import LOCK, check_groups
+from snapshotstore.analysis.alerts.state import State
+from snapshotstore.analysis.alerts.types import Alert, AlertReport, Point
+
+if TYPE_CHECKING:
+    from snapshotstore.store import Store
+
+__all__ = ["Alert", "AlertReport", "Point", "current_alerts", "evaluate"]
+
+
+def evaluate(
+    store: Store, *, send: bool = False, name: str | None = None, series: bool = True, limit: int | None = 50
+) -> AlertReport:
+    """Tests the runs that came since the last evaluation. `send` also tells the log and the webhook.
+
+    `name`, `series` and `limit` shape the list that it returns. While another evaluation is under way, this one only
+    reports the alerts as they stand.
+    """
+    with store.vault.catalog.database.lock(LOCK) as got:
+        state, report = State(store), AlertReport()
+        if got:
+            report = check_groups(store, state)
+            state.save()
+            if send:
+                announce(store, state, report)
+    report.alerts = _listed(store, state, name, series, limit)
+    return report
+
+
+def current_alerts(
+    store: Store, *, name: str | None = None, series: bool = False, limit: int | None = None
+) -> list[Alert]:
+    """What the last evaluation left: those that are firing, then those resolved, each the newest first."""
+    return _listed(store, State(store, with_watches=False), name, series, limit)
+
+
+def _listed(store: Store, state: State, name: str | None, series: bool, limit: int | None) -> list[Alert]:
+    ordered = sorted(state.incidents, key=lambda each: (each.resolved is None, each.fired, each.id), reverse=True)
+    chosen = (each for each in ordered if (group := state.group(each)) and name in (None, group.name))
+    return list(islice(filter(None, (describe(store, state, each, series=series) for each in chosen)), limit))

@@ -1,0 +1,149 @@
+"""Tests one group's new runs in their order, so that the outcome does not depend on how often the job runs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from itertools import pairwise
+from typing import Any
+
+from snapshotstore.analysis.alerts.drift import Track
+from snapshotstore.analysis.alerts.measures import Measure, Sample, measures
+from snapshotstore.analysis.alerts.state import Incident, Position, Watch, subject_key
+from snapshotstore.analysis.alerts.types import Kind, Resolution
+from snapshotstore.analysis.verdicts import is_doubted
+from snapshotstore.config import AlertsConfig
+from snapshotstore.records.hashing import facet
+from snapshotstore.records.summary import Summary
+
+_RUNS_NAMED = 20
+
+
+class Check:
+    """Adds to `incidents`, which are this group's, and moves `watch` on."""
+
+    def __init__(self, config: AlertsConfig, now: datetime, watch: Watch, incidents: list[Incident]) -> None:
+        self._config, self._now, self._watch, self.incidents = config, now, watch, incidents
+        self.fired: list[Incident] = []
+        self.resolved: list[Incident] = []
+
+    def run(self, finished: Sequence[Summary], running: Sequence[Summary], stale: Mapping[str, int]) -> None:
+        """Both lists have the oldest first."""
+        watch, config = self._watch, self._config
+        for measure in measures(config, finished, stale):
+            if measure.kind not in config.off:
+                self._drift(measure, measure.samples(finished))
+        arrivals = sorted((run for run in (*finished, *running) if not run.imported_from), key=lambda run: run.position)
+        watch.due = None
+        if arrivals and "stopped" not in config.off:
+            self._silence(arrivals, busy=bool(running))
+        if "hanging" not in config.off:
+            self._hanging(finished, running)
+        if watch.cursor is None:  # what came and went before anyone was watching is not news
+            for incident in self.resolved:
+                if incident in self.fired:
+                    incident.logged = incident.sent = 2
+        watch.cursor, watch.checked = finished[-1].position if finished else None, self._now
+
+    def _of(self, kind: Kind, subject: str | None = None) -> list[Incident]:
+        return [each for each in self.incidents if (each.kind, each.subject) == (kind, subject_key(subject))]
+
+    def _open(self, kind: Kind, subject: str | None = None) -> Incident | None:
+        return next((each for each in self._of(kind, subject) if each.resolved is None), None)
+
+    def _fire(self, kind: Kind, subject: str | None, runs: Sequence[Summary], at: Position, **rest: Any) -> Incident:
+        incident = Incident(
+            id=facet("alert", self._watch.group, kind, subject or "", at[2], rest["fired"].isoformat())[:12],
+            anchor=max(runs, key=lambda run: run.position).id,
+            group=self._watch.group,
+            kind=kind,
+            subject=subject_key(subject),
+            runs=[run.id for run in runs[:_RUNS_NAMED]],
+            reached=at,
+            noticed=self._now,
+            **({"began": at} | rest),
+        )
+        self.incidents.append(incident)
+        self.fired.append(incident)
+        return incident
+
+    def _resolve(self, incident: Incident, when: datetime, how: Resolution = "recovered") -> None:
+        incident.resolved, incident.resolution, incident.noticed = when, how, self._now
+        self.resolved.append(incident)
+
+    def _drift(self, measure: Measure, samples: list[Sample]) -> None:
+        incident = self._open(measure.kind, measure.subject)
+        if incident is None and measure.counts and not any(sample.score for sample in samples):
+            return
+        track, past = Track(measure, self._config, samples), self._of(measure.kind, measure.subject)
+        for earlier in past:
+            samples = [sample for sample in samples if _outlasts(sample, earlier)]
+        cursor, since = self._watch.cursor, 0
+        settled = max((each.reached for each in past), default=None)
+        for sample in samples:
+            track.add(sample)
+            run, position = sample.run, sample.run.position
+            if settled and position <= settled:
+                continue
+            since += 1
+            # The run at the cursor is tested again, since labels may have come.
+            if cursor and position < cursor and sample is not samples[-1]:
+                continue
+            if incident is None and (rise := track.rise()):
+                figures = {name: getattr(rise, name) for name in ("value", "baseline", "threshold", "usual_peak")}
+                figures |= {"window": len(rise.window), "began": rise.window[0].run.position, "fired": _end(run)}
+                behind = [each.run for each in rise.behind]
+                incident, since = self._fire(measure.kind, measure.subject, behind, position, **figures), 0
+            elif incident is not None:
+                calm = track.recovered(since, incident.baseline, incident.threshold, incident.usual_peak)
+                if calm or since >= self._config.baseline:
+                    self._resolve(incident, _end(run), "recovered" if calm else "new normal")
+                    incident.reached = position
+                    track.keep([each for each in track.samples if _outlasts(each, incident)])
+                    incident = None
+
+    def _usual_longest(self, spans: list[float]) -> float | None:
+        """The second longest, so that one outage does not set the standard, and a nightly pause does."""
+        return sorted(spans)[-2] if len(spans) >= self._config.window else None
+
+    def _silence(self, arrivals: list[Summary], *, busy: bool) -> None:
+        config, watch, last = self._config, self._watch, arrivals[-1]
+        if incident := self._open("stopped"):
+            if last.position <= incident.reached:
+                return
+            self._resolve(incident, next(run.started for run in arrivals if run.position > incident.reached))
+        watch.first_seen = min(watch.first_seen, arrivals[0].started)
+        usual = self._usual_longest([(b.started - a.started).total_seconds() for a, b in pairwise(arrivals)])
+        # A batch that was over within minutes is not a recurring task.
+        if usual is None or busy or last.started - watch.first_seen < config.stopped_after.span:
+            return
+        limit = max(usual * config.stopped_factor, config.stopped_after)
+        if (due := _end(last) + timedelta(seconds=limit)) > self._now:
+            watch.due = due
+        else:
+            silent = (self._now - last.started).total_seconds()
+            self._fire("stopped", None, [last], last.position, value=silent, baseline=usual, threshold=limit, fired=due)
+
+    def _hanging(self, finished: Sequence[Summary], running: Sequence[Summary]) -> None:
+        config, incident = self._config, self._open("hanging")
+        normal = [run for run in finished if run.status != "interrupted" and not is_doubted(run)]
+        usual = self._usual_longest([run.duration or 0 for run in normal]) if running else None
+        limit = incident.threshold if incident else max((usual or 0) * config.hanging_factor, config.hanging_after)
+        late = [run for run in running if (self._now - run.started).total_seconds() > limit]
+        if incident and not late:
+            self._resolve(incident, self._now)
+        elif late and not incident and usual is not None:
+            figures = {"value": (self._now - late[0].started).total_seconds(), "baseline": usual, "threshold": limit}
+            self._fire("hanging", None, late, late[0].position, fired=self._now, **figures)
+
+
+def _end(run: Summary) -> datetime:
+    return run.ended or run.started
+
+
+def _outlasts(sample: Sample, incident: Incident) -> bool:
+    """A baseline forgets an incident that passed, and what came before one that stayed."""
+    position = sample.run.position
+    if incident.resolution == "new normal":
+        return position >= incident.began
+    return incident.resolution is None or not incident.began <= position <= incident.reached

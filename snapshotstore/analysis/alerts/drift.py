@@ -1,0 +1,109 @@
+"""Tells a lasting rise in one measure from the ordinary spread of runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import fsum, inf, sqrt
+from typing import NamedTuple
+
+from snapshotstore.analysis.alerts.measures import Measure, Sample
+from snapshotstore.analysis.verdicts import is_doubted
+from snapshotstore.config import AlertsConfig
+
+# A large rise shows in the configured window, and a small one needs the evidence of a longer one.
+_WINDOW_MULTIPLES = (1, 2, 4)
+_FEWEST_RAISED = 3
+_OUTLIER = 4
+
+
+class Rise(NamedTuple):
+    value: float
+    baseline: float
+    threshold: float
+    usual_peak: float
+    """The highest score of the baseline's runs."""
+    window: list[Sample]
+    behind: list[Sample]
+
+
+class Track:
+    """A measure's samples, the oldest first. Running sums make each test take constant time."""
+
+    def __init__(self, measure: Measure, config: AlertsConfig, history: Sequence[Sample]) -> None:
+        self.measure, self._config = measure, config
+        self.samples: list[Sample] = []
+        self._sums = [(0, 0.0, 0.0, 0.0)]
+        # One runaway loop must not widen the baseline so far that nothing stands out from it.
+        used = sorted(sample.score for sample in history if sample.score > 0) if measure.counts else []
+        self._cap = _OUTLIER * used[int(0.9 * (len(used) - 1))] if used else inf
+
+    def add(self, sample: Sample) -> None:
+        count, first, second, third = self._sums[-1]
+        if self._is_baseline(sample):
+            score = min(sample.score, self._cap)
+            count, first, second, third = count + 1, first + score, second + score**2, third + score**3
+        self.samples.append(sample)
+        self._sums.append((count, first, second, third))
+
+    def keep(self, samples: Sequence[Sample]) -> None:
+        self.samples, self._sums = [], self._sums[:1]
+        for sample in samples:
+            self.add(sample)
+
+    def _is_baseline(self, sample: Sample) -> bool:
+        return self.measure.kind == "failures" or not is_doubted(sample.run)
+
+    def rise(self) -> Rise | None:
+        """Whether the latest runs are over the threshold, by more than the baseline's own spread explains."""
+        return next(filter(None, (self._rise_in(self.measure.window * each) for each in _WINDOW_MULTIPLES)), None)
+
+    def _rise_in(self, size: int) -> Rise | None:
+        config, measure = self._config, self.measure
+        if (end := len(self.samples) - size) < config.min_baseline:
+            return None
+        start = max(end - config.baseline, 0)
+        count, first, second, third = (b - a for a, b in zip(self._sums[start], self._sums[end], strict=True))
+        if count < config.min_baseline:
+            return None
+        usual = first / count
+        scores = sorted(sample.score for sample in self.samples[end:])
+        scores[-1] = scores[-2]  # so that no single run can carry a window
+        if scores[-_FEWEST_RAISED] <= usual:
+            return None
+        if measure.counts:  # what the baseline never saw may still happen now and then
+            unseen = usual + 1
+            count, first, second, third = count + 1, first + unseen, second + unseen**2, third + unseen**3
+        if fsum(scores) / size - usual <= _margin(config.sigmas, size, count, first, second, third):
+            return None
+        before = [Sample(each.run, min(each.score, self._cap)) for each in self.samples[start:end]]
+        before = [sample for sample in before if self._is_baseline(sample)]
+        window, baseline = self.samples[end:], measure.level(before)
+        ranked = sorted(window, key=lambda sample: (sample.score, sample.run.position), reverse=True)
+        if measure.level([ranked[1], *ranked[1:]]) < (threshold := measure.threshold(baseline)) - 1e-9:
+            return None
+        behind = [sample for sample in ranked if sample.score > usual]
+        peak = max(sample.score for sample in before)
+        return Rise(measure.level(window), baseline, threshold, peak, window, behind)
+
+    def recovered(self, runs_since: int, baseline: float, threshold: float, usual_peak: float) -> bool:
+        """Back to nearer the baseline than the threshold: for one window with no unusual run, or else for two."""
+        size, level = self._config.window, self.measure.level
+        calm = (baseline + threshold) / 2
+        if runs_since < size or level(self.samples[-size:]) > calm:
+            return False
+        if all(sample.score <= usual_peak + 1e-9 for sample in self.samples[-size:]):
+            return True
+        return runs_since >= 2 * size and level(self.samples[-2 * size :]) <= calm
+
+
+def _margin(sigmas: float, size: int, count: float, first: float, second: float, third: float) -> float:
+    """How far chance can lift a window's mean, given the sums of the baseline's first three powers.
+
+    A normal bound, widened for a short baseline (Student's t) and for a long upper tail (Cornish-Fisher).
+    """
+    mean = first / count
+    if (variance := second / count - mean**2) < 1e-9:
+        return 1e-9
+    skew = (third / count - 3 * mean * variance - mean**3) / variance**1.5
+    bound = sigmas + (sigmas**3 + sigmas) / (4 * (count - 1)) + (sigmas**2 - 1) * max(skew, 0) / (6 * sqrt(size))
+    return bound * sqrt(variance * count / (count - 1) * (1 / size + 1 / count))

@@ -1,0 +1,88 @@
+"""Chooses the groups worth a look and fetches their runs. The work grows with what is new, not with the store."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from datetime import timedelta
+from itertools import islice, takewhile
+from typing import TYPE_CHECKING
+
+from snapshotstore.analysis.alerts.checking import Check
+from snapshotstore.analysis.alerts.stale import StaleReads
+from snapshotstore.analysis.alerts.state import Group, Incident, Position, State, Watch, groups_of
+from snapshotstore.analysis.alerts.types import AlertReport
+from snapshotstore.records.filters import RunFilter
+from snapshotstore.records.summary import Summary
+
+if TYPE_CHECKING:
+    from snapshotstore.store import Store
+
+LOCK = "alert-state"
+_SCANNED = 20_000
+_NEW_RUNS = 500
+_REVISITED = 20
+_LATE = timedelta(minutes=2)
+
+
+def check_groups(store: Store, state: State) -> AlertReport:
+    config, now, report = store.config.alerts, store.now(), AlertReport()
+    state.incidents = [each for each in state.incidents if each.kind not in config.off and state.group(each)]
+    incidents: dict[str, list[Incident]] = defaultdict(list)
+    for incident in state.incidents:
+        incidents[incident.group].append(incident)
+    running: dict[Group, list[Summary]] = defaultdict(list)
+    for run in reversed(list(store.find(RunFilter(status="running")))):
+        for group in () if run.forked_from else groups_of(run, config.tags):
+            running[group].append(run)
+    stale = StaleReads(store)
+    for group in {*_with_new_runs(store, state), *running, *_otherwise_due(store, state)}:
+        watch = state.watches.pop(group.key, None) or Watch(anchor="", group=group.key, first_seen=now, checked=now)
+        finished = _history(store, group, watch.cursor)
+        if runs := running[group] + finished:
+            check = Check(config, now, watch, incidents[group.key])
+            check.run(finished, running[group], {} if "stale_memory" in config.off else stale.of(finished))
+            watch.anchor, state.watches[group.key] = runs[-1].id, watch
+            state.incidents += check.fired
+            report.groups += 1
+            report.fired += [incident.id for incident in check.fired]
+            report.resolved += [incident.id for incident in check.resolved]
+    return report
+
+
+def _with_new_runs(store: Store, state: State) -> set[Group]:
+    since = state.scanned and state.scanned - _LATE
+    added = store.vault.catalog.runs.recently_added(store.now(), _SCANNED, since)
+    if added:
+        state.scanned = added[0].created or added[0].started
+    runs = (run for run in (*added, *store.reader.unsealed()) if not run.diagnostics and not run.forked_from)
+    return {group for run in runs for group in groups_of(run, store.config.alerts.tags)}
+
+
+def _otherwise_due(store: Store, state: State) -> set[Group]:
+    """Silent and hanging tasks, and a few others in turn, for labels and for long runs that ended late."""
+    now, watches = store.now(), sorted(state.watches.values(), key=lambda watch: watch.checked)
+    chosen = watches[:_REVISITED] + [watch for watch in watches[_REVISITED:] if watch.due and watch.due <= now]
+    groups = {watch.group: state.group(watch) for watch in chosen}
+    for key, group in groups.items():
+        if group is None:
+            del state.watches[key]
+    firing = (each for each in state.incidents if each.resolved is None)
+    needy = [each for each in firing if each.kind == "hanging" or each.group not in state.watches]
+    return {group for group in (*groups.values(), *map(state.group, needy)) if group}
+
+
+def finished_runs(store: Store, group: Group, count: int, before: Position | None = None) -> list[Summary]:
+    """The newest first. Forks are experiments, and say nothing about production."""
+    found = store.find(group.filter, before=before, page=count)
+    return list(islice((run for run in found if run.status != "running" and not run.forked_from), count))
+
+
+def _history(store: Store, group: Group, cursor: Position | None) -> list[Summary]:
+    """The oldest first. After a flood of runs, the newest are set against the baseline from before it."""
+    config = store.config.alerts
+    needed = config.baseline + 4 * max(config.window, config.token_window)
+    if cursor is None:
+        return finished_runs(store, group, needed + _NEW_RUNS)[::-1]
+    latest = (run for run in store.find(group.filter, page=16) if run.status != "running" and not run.forked_from)
+    new = list(islice(takewhile(lambda run: run.position >= cursor, latest), _NEW_RUNS))
+    return (new + finished_runs(store, group, needed, cursor))[::-1]

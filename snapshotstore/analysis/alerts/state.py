@@ -1,0 +1,138 @@
+"""What the alerts remember between evaluations: numbers, times, run ids and hashes, and never a name.
+
+Each entry is filed under one run, and the catalog deletes it with that run. Names are read from that run's summary.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from datetime import datetime
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+from msgspec import Struct
+
+from snapshotstore.analysis.alerts.types import Kind, Resolution
+from snapshotstore.records.filters import RunFilter
+from snapshotstore.records.hashing import facet
+from snapshotstore.records.jsonio import dumps, loads
+from snapshotstore.records.summary import Summary
+
+if TYPE_CHECKING:
+    from snapshotstore.store import Store
+
+Position = tuple[datetime, datetime, str]
+_INCIDENTS, _WATCHES, _SCAN = "run:alerts", "run:alert-watches", "alerts"
+
+
+class Group(NamedTuple):
+    """The runs that share a baseline: those of a task, or those of a task that have one tag."""
+
+    name: str
+    tag: tuple[str, str] | None = None
+
+    @property
+    def key(self) -> str:
+        return facet("alerts", self.name, *(self.tag or ()))
+
+    @property
+    def filter(self) -> RunFilter:
+        return RunFilter(name=self.name, tags=dict([self.tag] if self.tag else []))
+
+
+def groups_of(run: Summary, tag_keys: list[str]) -> list[Group]:
+    return [Group(run.name), *(Group(run.name, (key, run.tags[key])) for key in tag_keys if key in run.tags)]
+
+
+def subject_key(subject: str | None) -> str | None:
+    return None if subject is None else facet("subject", subject)
+
+
+class Incident(Struct, kw_only=True):
+    id: str
+    anchor: str
+    group: str
+    kind: Kind
+    subject: str | None = None
+    value: float
+    baseline: float
+    threshold: float
+    usual_peak: float = 0
+    window: int = 0
+    runs: list[str]
+    began: Position
+    """The first run of the window that fired."""
+    reached: Position
+    """The run at which it fired or, later, resolved."""
+    fired: datetime
+    resolved: datetime | None = None
+    resolution: Resolution | None = None
+    noticed: datetime
+    """When an evaluation last changed its state."""
+    logged: int = 0
+    sent: int = 0
+    """1 once the firing has gone out, and 2 once the resolution has."""
+
+
+class Watch(Struct, kw_only=True):
+    anchor: str
+    group: str
+    cursor: Position | None = None
+    """The latest run that was tested."""
+    first_seen: datetime
+    checked: datetime
+    due: datetime | None = None
+    """When silence would mean that the task has stopped."""
+
+
+T = TypeVar("T", Incident, Watch)
+
+
+class State:
+    def __init__(self, store: Store, *, with_watches: bool = True) -> None:
+        self._store, self._history = store, store.vault.catalog.history
+        self._stored = {kind: self._history.state(kind) for kind in (_INCIDENTS, _WATCHES)[: 1 + with_watches]}
+        self._anchors: dict[str, Summary | None] = {}
+        self.incidents = [each for text in self._stored[_INCIDENTS].values() for each in _read(text, Incident)]
+        watches = (each for text in self._stored.get(_WATCHES, {}).values() for each in _read(text, Watch))
+        self.watches = {watch.group: watch for watch in watches}
+        scanned = self._history.state(_SCAN).get("scanned") if with_watches else None
+        self.scanned = datetime.fromisoformat(scanned) if scanned else None
+
+    def run(self, run_id: str) -> Summary | None:
+        """None once it is erased or expired, even before the sweep."""
+        if run_id not in self._anchors:
+            store = self._store
+            run = store.vault.catalog.runs.get(run_id)
+            run = run or next((each for each in store.find(RunFilter(status="running")) if each.id == run_id), None)
+            if run is None and store.vault.journals.exists(run_id):
+                run = next((each for each in store.reader.unsealed() if each.id == run_id and each.ended), None)
+            self._anchors[run_id] = run if run and run.tier_at(store.now()) != "gone" else None
+        return self._anchors[run_id]
+
+    def group(self, entry: Incident | Watch) -> Group | None:
+        run = self.run(entry.anchor)
+        groups = groups_of(run, self._store.config.alerts.tags) if run else []
+        return next((group for group in groups if group.key == entry.group), None)
+
+    def subject(self, incident: Incident) -> str | None:
+        run = self.run(incident.anchor)
+        names = (*run.tools, *run.models) if run and incident.subject else ()
+        return next((name for name in names if subject_key(name) == incident.subject), None)
+
+    def save(self) -> None:
+        if self._store.vault.catalog.database.read_only:
+            return
+        for kind, stored in self._stored.items():
+            filed: dict[str, list[Incident | Watch]] = defaultdict(list)
+            for entry in self.incidents if kind == _INCIDENTS else self.watches.values():
+                filed[entry.anchor].append(entry)
+            texts = {anchor: dumps(entries).decode() for anchor, entries in filed.items()}
+            if changes := {key: texts.get(key) for key in texts.keys() | stored if texts.get(key) != stored.get(key)}:
+                self._history.set_state(kind, changes)
+            self._stored[kind] = texts
+        if self.scanned:
+            self._history.set_state(_SCAN, {"scanned": self.scanned.isoformat()})
+
+
+def _read(text: str, shape: type[T]) -> list[T]:
+    return loads(text.encode(), list[shape])  # type: ignore[valid-type]
