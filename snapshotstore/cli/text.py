@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 from collections.abc import Sequence
+from contextvars import ContextVar
 from datetime import datetime
 from typing import Any
 
@@ -37,8 +38,12 @@ def one_line(value: Any, width: int | None = None) -> str:
     return text if width is None or len(text) <= width else text[: width - 1] + "…"
 
 
+pane_width: ContextVar[int | None] = ContextVar("pane_width", default=None)
+"""Set by the debugger, while it renders for a part of the screen."""
+
+
 def terminal_width() -> int:
-    return shutil.get_terminal_size().columns if sys.stdout.isatty() else 120
+    return pane_width.get() or (shutil.get_terminal_size().columns if sys.stdout.isatty() else 120)
 
 
 def dim(text: str) -> str:
