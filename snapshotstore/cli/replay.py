@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 import click
 
@@ -11,14 +11,15 @@ from snapshotstore.cli import overview, text
 from snapshotstore.cli.common import json_option, json_text, print_json, with_store
 from snapshotstore.cli.rows import Row, print_rows
 from snapshotstore.cli.step_detail import detail_rows
-from snapshotstore.cli.steps import step_rows
+from snapshotstore.cli.steps import brief_row, step_rows
 from snapshotstore.errors import RunNotFound
 from snapshotstore.records.times import spell_moment
 from snapshotstore.replay.opened import OpenedRun
-from snapshotstore.replay.timeline import step_detail, step_details
+from snapshotstore.replay.timeline import step_detail, step_details, step_lines
 from snapshotstore.store import Store
 
 Kinds = tuple[str, ...] | None
+Length = Literal["brief", "usual", "full"]
 # Findings need the whole run read first, so in a longer one they come only at the end.
 _LONGEST_ANNOTATED = 1000
 _ENDINGS = {"running": "It is still running.", "interrupted": "Its process died here."}
@@ -30,6 +31,7 @@ _ENDINGS = {"running": "It is still running.", "interrupted": "Its process died 
 @click.option("--tools", is_flag=True, help="Print the tool calls alone.")
 @click.option("--session", help="Go through this session's runs in order.")
 @click.option("--plain", is_flag=True, help="Print, and do not open the debugger.")
+@click.option("--brief", is_flag=True, help="Print one line for each step.")
 @click.option("--full", is_flag=True, help="Print, and shorten nothing.")
 @json_option
 @with_store
@@ -40,6 +42,7 @@ def replay_command(
     tools: bool,
     session: str | None,
     plain: bool,
+    brief: bool,
     full: bool,
     as_json: bool,
 ) -> int | None:
@@ -55,15 +58,18 @@ def replay_command(
         raise click.UsageError("--session takes the place of RUN, and does not go with --step")
     if tools and step is not None:
         raise click.UsageError("give either --step or --tools")
+    if brief and (full or step is not None):
+        raise click.UsageError("--brief does not go with --full or --step")
     kinds = ("tool",) if tools else None
-    if _is_interactive() and not (plain or full or as_json or tools or step is not None):
+    length: Length = "brief" if brief else "full" if full else "usual"
+    if _is_interactive() and not (plain or brief or full or as_json or tools or step is not None):
         from snapshotstore.tui.app import Debugger
 
         debugger = Debugger(store, OpenedRun(store, reference) if reference else None, session)
         debugger.run()
         return debugger.return_code
     if session is not None:
-        _replay_session(store, session, kinds, full, as_json)
+        _replay_session(store, session, kinds, length, as_json)
     elif reference is None:
         raise click.UsageError("name a run, as in `snapstore replay last`, or give --session")
     elif step is not None:
@@ -71,7 +77,7 @@ def replay_command(
     elif as_json:
         _stream(_run_json(OpenedRun(store, reference), kinds))
     else:
-        print_rows(replay_rows(OpenedRun(store, reference), kinds, full=full))
+        print_rows(replay_rows(OpenedRun(store, reference), kinds, length))
     return None
 
 
@@ -88,8 +94,8 @@ def _replay_step(opened: OpenedRun, number: int, as_json: bool) -> None:
         print_rows(detail_rows(detail, opened.findings_by_step().get(number, ()) if short else ()))
 
 
-def replay_rows(opened: OpenedRun, kinds: Kinds = None, *, full: bool = False) -> Iterator[Row]:
-    run, now = opened.summary, opened.store.now()
+def replay_rows(opened: OpenedRun, kinds: Kinds = None, length: Length = "usual") -> Iterator[Row]:
+    run, now, full = opened.summary, opened.store.now(), length == "full"
     if opened.snapshot is None:
         yield from overview.overview_rows(opened, now)
         return
@@ -98,8 +104,14 @@ def replay_rows(opened: OpenedRun, kinds: Kinds = None, *, full: bool = False) -
     yield from overview.content_rows(opened, ("input", "context"), full=full)
     yield Row()
     findings = opened.findings_by_step() if run.steps <= _LONGEST_ANNOTATED else {}
-    for detail in step_details(opened.snapshot, kinds):
-        yield from step_rows(detail, findings.get(detail.line.number, ()), full=full)
+    if length == "brief":
+        width = text.terminal_width()
+        yield from (
+            brief_row(line, findings.get(line.number, ()), width) for line in step_lines(opened.snapshot, 1, kinds)
+        )
+    else:
+        for detail in step_details(opened.snapshot, kinds):
+            yield from step_rows(detail, findings.get(detail.line.number, ()), full=full)
     if kinds and not run.tool_calls:
         yield Row("It has no tool steps.")
     yield Row()
@@ -110,7 +122,7 @@ def replay_rows(opened: OpenedRun, kinds: Kinds = None, *, full: bool = False) -
     yield from overview.findings_rows(opened)
 
 
-def _replay_session(store: Store, session: str, kinds: Kinds, full: bool, as_json: bool) -> None:
+def _replay_session(store: Store, session: str, kinds: Kinds, length: Length, as_json: bool) -> None:
     from snapshotstore.analysis.sessions import family
 
     if not (runs := family(store, session)):
@@ -122,7 +134,7 @@ def _replay_session(store: Store, session: str, kinds: Kinds, full: bool, as_jso
     for place, each in enumerate(opened, 1):
         rule = text.dim(f"── run {place} of {len(runs)} ──")
         print_rows([Row(), Row(rule)] if place > 1 else [Row(rule)])
-        print_rows(replay_rows(each, kinds, full=full))
+        print_rows(replay_rows(each, kinds, length))
 
 
 def _run_json(opened: OpenedRun, kinds: Kinds) -> Iterator[str]:

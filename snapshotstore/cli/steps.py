@@ -90,8 +90,8 @@ def step_rows(detail: StepDetail, findings: Sequence["Finding"] = (), *, full: b
     """With `full`, nothing is shortened."""
     line = detail.line
     kind = click.style(kind_name(line.kind).ljust(8), fg=KIND_COLOURS.get(line.kind))
-    parts = [text.bold(text.safe(line.title)) if line.title else "", text.dim(" · ".join(measures(line)))]
-    yield Row("  ".join(filter(None, parts)), f"{line.number:>4}  {kind}    ")
+    parts = ((text.bold, text.safe(line.title)), (text.dim, " · ".join(measures(line))))
+    yield Row("  ".join(style(part) for style, part in parts if part), f"{line.number:>4}  {kind}    ")
     if detail.change and detail.reply:
         yield from change_rows(detail.change, detail.fields, _INDENT, full=full)
         yield from _reply_rows(detail.reply, full)
@@ -102,6 +102,19 @@ def step_rows(detail: StepDetail, findings: Sequence["Finding"] = (), *, full: b
     elif detail.fields["error"] is not None:
         yield from _said("error", detail.fields["error"] if full else line.outcome, full, "red")
     yield from map(finding_row, findings)
+
+
+def brief_row(line: StepLine, findings: Sequence["Finding"], width: int) -> Row:
+    """A step on one line."""
+    mark = click.style("!", fg="red", bold=True) if findings else " "
+    kind = click.style(
+        kind_name(line.kind).ljust(9), fg="red" if line.state == "error" else KIND_COLOURS.get(line.kind)
+    )
+    start = f"“{text.one_line(line.prompt, width // 4)}”" if line.prompt else ""
+    start = start if line.kind == "model" else f"{line.title} ⇒" if line.outcome else line.title
+    lead = f"{mark}{line.number:>3}  {kind}"
+    words = f"{start} {OPEN_STATES.get(line.state, line.outcome)}"
+    return Row(text.one_line(words, max(width - len(click.unstyle(lead)), 20)), lead)
 
 
 def _said(name: str, value: Any, full: bool, colour: str | None = None, indent: int = _INDENT) -> Iterator[Row]:

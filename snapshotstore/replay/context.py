@@ -83,7 +83,9 @@ def newest_user_text(snapshot: Snapshot, number: int) -> str:
         if isinstance(part, slice) or (read := read_message(snapshot.message(part))).role == "assistant":
             break
         if read.role == "user" and read.text:
-            return read.text
+            # An agent without tool calling hands a tool's output back as the user's words.
+            output = getattr(snapshot.step(max(number - 1, 1)), "result", None)
+            return "" if isinstance(output, str) and output and output in read.text else read.text
     return ""
 
 
@@ -165,11 +167,13 @@ class _Origins:
         if read.role == "assistant" and (earlier := self._earlier):
             same = earlier.response_id() == message_id or _meaning(read_response(earlier.response)) == _meaning(read)
             return earlier.number if same else None
-        contents = [result.content for result in read.tool_results] if read.role == "tool" else []
+        contents = [result.content for result in read.tool_results] if read.role == "tool" else [read.text]
         steps = [self._take_tool(content) for content in contents]
         return steps[0] if steps and all(steps) else None
 
     def _take_tool(self, content: Any) -> int | None:
+        if not self._tools:
+            return None
         text = content_text(content)
         for step in self._tools:
             result = step.result

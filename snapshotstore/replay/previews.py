@@ -23,7 +23,7 @@ def call_text(name: str, arguments: Any, width: int = WIDTH) -> str:
         yield f"{brief(name, width)}("
         if isinstance(arguments, dict):
             for index, (key, item) in enumerate(arguments.items()):
-                yield f"{', ' if index else ''}{key[:width]}="
+                yield f"{', ' if index else ''}{key[: 4 * width]}="
                 yield from _pieces(item, width)
         elif arguments is not None:
             yield from _pieces(arguments, width)
@@ -50,7 +50,7 @@ def _cut(text: str, width: int) -> str:
 def _joined(pieces: Iterator[str], width: int) -> str:
     text = ""
     for piece in pieces:
-        if len(text := text + piece) > width + 1:
+        if len(text := text + piece) > 4 * width:
             break
     return _cut(text, width)
 
@@ -59,7 +59,7 @@ def _pieces(value: Any, width: int) -> Iterator[str]:
     if isinstance(value, dict):
         yield "{"
         for index, (key, item) in enumerate(value.items()):
-            yield f"{', ' if index else ''}{json.dumps(key[: width + 1], ensure_ascii=False)}: "
+            yield f"{', ' if index else ''}{json.dumps(key[: 4 * width], ensure_ascii=False)}: "
             yield from _pieces(item, width)
         yield "}"
     elif isinstance(value, list | tuple):
@@ -69,4 +69,4 @@ def _pieces(value: Any, width: int) -> Iterator[str]:
             yield from _pieces(item, width)
         yield "]"
     else:
-        yield json.dumps(value[: width + 1] if isinstance(value, str) else value, ensure_ascii=False, default=str)
+        yield json.dumps(value[: 4 * width] if isinstance(value, str) else value, ensure_ascii=False, default=str)

@@ -24,8 +24,7 @@ class Study(NamedTuple):
 
 
 class Answer(NamedTuple):
-    rows: Callable[[int], Iterable[Row]]
-    """For a width."""
+    rows: Callable[[], Iterable[Row]]
     cited: set[int]
 
 
@@ -77,11 +76,11 @@ def why(opened: OpenedRun, number: int) -> Answer:
     from snapshotstore.analysis.why import why
     from snapshotstore.cli.why import render
 
-    explanation = why(opened.store, opened.reference, step=number or None)
+    explanation = why(opened.store, opened.snapshot or opened.reference, step=number or None)
     links = [link for item in explanation.evidence for link in (item, *item.chain)]
     cited = {link.origin.step for link in links if link.origin and link.run_id is None}
     cited.update(part.step for part in (*explanation.decisions, *explanation.quotes))
-    return Answer(lambda width: rows_of(render(explanation)), cited - {explanation.step or -1})
+    return Answer(lambda: rows_of(render(explanation, everything=True)), cited - {explanation.step or -1})
 
 
 def tokens(opened: OpenedRun) -> Answer:
@@ -89,4 +88,4 @@ def tokens(opened: OpenedRun) -> Answer:
     from snapshotstore.cli.why import render_ledger
 
     spent = ledger(opened.whole())
-    return Answer(lambda width: rows_of(render_ledger(spent)), set())
+    return Answer(lambda: rows_of(render_ledger(spent)), set())

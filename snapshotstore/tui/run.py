@@ -40,8 +40,13 @@ class RunScreen(View):
     """Row 0 of the timeline is the run as a whole, so that each other row's index is its step's number."""
 
     HINTS: ClassVar = {
-        "enter": "context", "w": "why", "n": "next finding", "/": "search",
-        "f": "fork", "←": "runs", "?": "keys",
+        "enter": "context",
+        "w": "why",
+        "n": "next finding",
+        "/": "search",
+        "f": "fork",
+        "←": "runs",
+        "?": "keys",
     }
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "calm"),
@@ -161,7 +166,7 @@ class RunScreen(View):
 
     def _show_answer(self, keep_place: bool, answer: answers.Answer) -> None:
         self.cited = answer.cited
-        self.pane.show(lambda: answer.rows(self.pane.room), keep_place=keep_place)
+        self.pane.show(answer.rows, keep_place=keep_place)
         self.timeline.refresh()
 
     def on_picker_moved(self) -> None:

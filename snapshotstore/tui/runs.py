@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import groupby, islice
 from typing import ClassVar
 
 from rich.text import Text
@@ -110,10 +110,9 @@ class RunsScreen(View):
         from snapshotstore.analysis.search import search
 
         wanted = self._store.filter(session=self._session, descendant_of=None if self._session else self._root)
-        seen: set[str] = set()
-        hits = search(self._store, self._wanted, wanted)
-        ids = (hit.run_id for hit in hits if hit.run_id not in seen and not seen.add(hit.run_id))  # type: ignore[func-returns-value]
-        return [self._store.summary(run_id) for run_id in islice(ids, self._limit)]
+        hits = groupby(search(self._store, self._wanted, wanted), lambda hit: hit.run_id)
+        runs = (self._store.summary(run_id) for run_id, _ in hits)
+        return list(islice((run for run in runs if not run.diagnostics), self._limit))
 
     def _list(self, runs: list[Summary]) -> None:
         from snapshotstore.analysis.sessions import depths

@@ -13,6 +13,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from snapshotstore.cli.rows import Row, folded
+from snapshotstore.cli.text import pane_width
 
 MATCH_STYLE = "black on yellow"
 _READ_AHEAD = 120
@@ -135,7 +136,7 @@ class Pane(Lines, can_focus=True):
     def show(self, rows: Callable[[], Iterable[Row]], *, keep_place: bool = False) -> None:
         self.rows, self._folded_for = rows, self.room
         top = self.scroll_offset.y if keep_place else 0
-        self._lines, self._rest = [], folded(rows(), self.room) if self.room else iter(())
+        self._lines, self._rest = [], self._fold()
         self._go(top)
         if self.highlight and not keep_place and (found := self._match_from(0)) is not None:
             self._go(found - 2 if found >= self.size.height else 0)
@@ -145,8 +146,16 @@ class Pane(Lines, can_focus=True):
         if self.room != self._folded_for:
             self.show(self.rows, keep_place=bool(self._folded_for))
 
+    def _fold(self) -> Iterator[Text]:
+        if self.room:
+            yield from folded(self.rows(), self.room)
+
     def _read_to(self, index: int) -> None:
-        self._lines += islice(self._rest, max(index + 1 - len(self._lines), 0))
+        token = pane_width.set(self.room)
+        try:
+            self._lines += islice(self._rest, max(index + 1 - len(self._lines), 0))
+        finally:
+            pane_width.reset(token)
 
     def _extend(self, top: int) -> None:
         self._read_to(top + self.size.height + _READ_AHEAD)
