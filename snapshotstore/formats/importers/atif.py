@@ -57,7 +57,7 @@ def _family(trajectory: Json, batch: Batch, path: Path | None, parent: RunDraft 
         context=without(trajectory, "steps", "agent", "subagent_trajectories", "final_metrics", "session_id"),
         started=min(times, default=None),
         ended=max(times, default=None),
-        session=word(trajectory.get("session_id")) or (parent and parent.session),
+        session=word(trajectory.get("session_id")) or (parent.session if parent else None),
         tags=tags_of(id=trajectory.get("trajectory_id")),
         code_version=word(agent.get("version")),
         ancestors=ancestors,

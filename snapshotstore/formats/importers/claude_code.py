@@ -25,23 +25,9 @@ from snapshotstore.providers.shapes import Json, decode_json, first, mapping, st
 from snapshotstore.records.drafts import RunDraft, StepDraft
 from snapshotstore.records.jsonio import dumps
 
-_BOOKKEEPING = frozenset(
-    [
-        "summary",
-        "ai-title",
-        "custom-title",
-        "agent-name",
-        "agent-color",
-        "tag",
-        "last-prompt",
-        "permission-mode",
-        "mode",
-        "queue-operation",
-        "file-history-snapshot",
-        "progress",
-        "attachment",
-        "pr-link",
-    ]
+_BOOKKEEPING = (
+    *("summary", "ai-title", "custom-title", "agent-name", "agent-color", "tag", "last-prompt", "pr-link"),
+    *("permission-mode", "mode", "queue-operation", "file-history-snapshot", "progress", "system"),
 )
 _ON_EVERY_LINE = (
     *("uuid", "parentUuid", "sessionId", "isSidechain", "agentId", "userType", "entrypoint"),
@@ -270,7 +256,9 @@ class _Reader:
             log.say({"role": "user", "content": attachment["prompt"]})
         elif kind == "system" and line.get("level") in ("error", "warn", "warning"):
             log.event(detail or string(line.get("content"))[:200], data, at, line["level"].removesuffix("ing"))
-        elif kind == "system" or kind in _BOOKKEEPING:
-            log.note(string(attachment.get("type")) or detail or kind, data, at)
+        elif attachment:  # The model is shown these, in words that the transcript does not have.
+            log.event(f"attachment: {attachment.get('type')}", attachment, at, "debug")
+        elif kind in _BOOKKEEPING:
+            log.note(detail or kind, data)
         else:
             log.event(kind, data, at)

@@ -22,33 +22,14 @@ from snapshotstore.providers.shapes import Json, at, first, items, mapping, stri
 from snapshotstore.records.drafts import RunDraft, StepDraft
 
 _LINE_TYPES = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
-_BOOKKEEPING = frozenset(
-    [
-        "session_meta",
-        "turn_context",
-        "world_state",
-        "token_usage_record",
-        "ghost_snapshot",
-        "state",
-        "task_started",
-        "task_complete",
-        "item_completed",
-        "thread_name_updated",
-        "thread_settings_applied",
-    ]
+_BOOKKEEPING = (
+    *("session_meta", "turn_context", "world_state", "token_usage_record", "ghost_snapshot", "state"),
+    *("task_started", "task_complete", "item_completed", "thread_name_updated", "thread_settings_applied"),
 )
 # Events that only repeat a `response_item` or a `compacted` line.
-_ECHOES = frozenset(
-    [
-        "user_message",
-        "agent_message",
-        "agent_reasoning",
-        "agent_reasoning_raw_content",
-        "context_compacted",
-        "UserMessage",
-        "AgentMessage",
-        "Reasoning",
-    ]
+_ECHOES = (
+    *("user_message", "agent_message", "agent_reasoning", "agent_reasoning_raw_content", "context_compacted"),
+    *("UserMessage", "AgentMessage", "Reasoning"),
 )
 _NOT_TYPED = re.compile(r"\s*(?:<[a-z_ ]+>|# AGENTS\.md instructions)")
 _UUID7 = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}")
@@ -172,7 +153,9 @@ class _Reader:
                 self._event(string(payload.get("type")), payload, when)
             elif kind == "compacted":
                 self._close_call()
-                self._log.compaction(payload.get("message") or None, when, None)
+                sealed = [item for item in items(payload.get("replacement_history")) if "role" not in mapping(item)]
+                step = self._log.compaction(payload.get("message") or None, when, {"items": sealed} if sealed else None)
+                step.missing = () if payload.get("message") else ("summary",)
                 self._replace_history(payload)
             elif payload != self._meta:
                 if kind == "turn_context":
@@ -195,11 +178,11 @@ class _Reader:
         self._prompts.clear()
         summary = [{"role": "user", "content": compacted["message"]}] if compacted.get("message") else []
         for item in items(compacted.get("replacement_history")) or summary:
-            self._log.say(item, held=not compacted.get("replacement_history") or "role" in mapping(item))
+            self._log.say(item, held=True)
 
     def _keep(self, kind: str, payload: Json, when: datetime | None) -> None:
         if kind in _BOOKKEEPING or kind.endswith(("_begin", "_end")):
-            self._log.note(kind, {"type": kind} | payload, when)
+            self._log.note(kind, {"type": kind, "timestamp": when and when.isoformat()} | payload)
         else:
             self._log.event(kind or "untyped line", payload, when)
 

@@ -142,7 +142,7 @@ def error_of(span: Span) -> str | None:
     if span.error is None and "error.type" not in span.attributes:
         return None
     raised = next((event.attributes for event in reversed(span.events) if event.name == "exception"), {})
-    described = ": ".join(filter(string, (raised.get("exception.type"), raised.get("exception.message"))))
+    described = ": ".join(filter(None, (string(raised.get(f"exception.{part}")) for part in ("type", "message"))))
     return span.error or described or string(span.attributes.get("error.type")) or "the span reports an error"
 
 

@@ -137,8 +137,10 @@ def _step(kind: str, fields: dict[str, Any], span: Span) -> StepDraft:
 def _call(node: _Node, *, name_agent: bool) -> StepDraft:
     read = genai.model_fields if node.kind == "model" else genai.tool_fields
     fields = read(node.span)
+    has_system = any(read_message(message).role == "system" for message in fields.get("messages", ())[:1])
+    ignored = ("error", "system" if has_system else "") if node.kind == "model" else ()
     for span in node.repeats:
-        fields = {name: value for name, value in read(span).items() if name != "error" or node.kind == "tool"} | fields
+        fields = {name: value for name, value in read(span).items() if name not in ignored} | fields
     fields["extra"] = {"span_id": node.span.span_id} | ({"agent": node.agent} if name_agent and node.agent else {})
     return _step(node.kind, fields, node.span)
 
@@ -154,14 +156,19 @@ def _described(span: Span) -> dict[str, Any]:
 
 def _steps(nodes: list[_Node]) -> Iterator[StepDraft]:
     several = len({node.agent for node in nodes if node.kind == "model"}) > 1
-    kept = (node for node in nodes if node.kind != "repeat")
+    # Any other span stands where it ended, or what it holds would pass for the source of the calls inside it.
+    kept = sorted(
+        (node for node in nodes if node.kind != "repeat"),
+        key=lambda node: (node.span.start, False) if node.kind in ("model", "tool") else (node.span.end, True),
+    )
+    fields: dict[str, Any]
     for routine, group in groupby(kept, lambda node: node.kind in ("other", "agent") and node.span.error is None):
         if routine:  # Most of a real trace is HTTP and queue spans, which one by one would bury the calls.
             spans = [node.span for node in group]
             names = [name for name, _ in Counter(span.name for span in spans).most_common(3)]
             summary = names[0] if len(spans) == 1 else f"{len(spans)} spans: {', '.join(names)}"
             fields = {"channel": "span", "summary": summary, "level": "debug", "data": list(map(_described, spans))}
-            yield StepDraft("event", fields, _moment(spans[0].start))
+            yield StepDraft("event", fields, _moment(spans[0].end))
             continue
         for node in group:
             if node.kind in ("model", "tool"):
@@ -169,7 +176,7 @@ def _steps(nodes: list[_Node]) -> Iterator[StepDraft]:
             else:
                 summary = f"{node.span.name} failed: {genai.error_of(node.span)}"
                 fields = {"channel": "span", "summary": summary, "level": "error", "data": _described(node.span)}
-                yield _step("event", fields, node.span)
+                yield StepDraft("event", fields, _moment(node.span.end))
 
 
 def _complete_tools(steps: list[StepDraft]) -> None:

@@ -12,7 +12,7 @@ from snapshotstore.records.drafts import StepDraft
 
 _WINDOW = 256
 """How many steps a tool call waits for its result. A result that comes later is kept as an event."""
-_NOTES_IN_EVENT = 50
+_NOTES_IN_EVENT = 100
 
 
 class StepLog:
@@ -30,7 +30,7 @@ class StepLog:
         self._sent = self._kept = 0
         self._pairing = Pairing[StepDraft]()
         self._open: set[int] = set()
-        self._notes: StepDraft | None = None
+        self._notes: list[Any] = []
         self._note_kinds: dict[str, None] = {}
 
     def say(self, message: Any, *, held: bool = False) -> None:
@@ -52,7 +52,6 @@ class StepLog:
         step = self.reply = StepDraft("model", fields, started, derived=True)
         step.continues, step.cut = self._kept > 0, self._kept if self._kept < self._sent else None
         self._added, self._unheld, self._sent, self._kept = [], [], self.length, self.length
-        self._notes = None
         return self.add(step)
 
     def ask(self, calls: list[ToolCall], at: datetime | None = None) -> list[StepDraft]:
@@ -98,18 +97,22 @@ class StepLog:
             StepDraft("event", {"channel": self._channel, "summary": summary, "level": level, "data": data}, at)
         )
 
-    def note(self, kind: str, record: Any, at: datetime | None = None) -> None:
-        """Keeps a producer's bookkeeping, all that lies between two model calls in one event."""
-        if self._notes is None or len(self._notes.fields["data"]) >= _NOTES_IN_EVENT:
-            self._notes, self._note_kinds = self.event("", [], at, "debug"), {}
+    def note(self, kind: str, record: Any) -> None:
+        """Keeps a producer's bookkeeping, many records to an event, so that it does not bury the agent's steps."""
+        self._notes.append(record)
         self._note_kinds[kind] = None
-        self._notes.fields["summary"] = ", ".join(self._note_kinds)
-        self._notes.fields["data"].append(record)
+        if len(self._notes) >= _NOTES_IN_EVENT:
+            self._keep_notes()
+
+    def _keep_notes(self) -> None:
+        if self._notes:
+            self.event(f"bookkeeping: {', '.join(self._note_kinds)}", self._notes, level="debug")
+            self._notes, self._note_kinds = [], {}
 
     def compaction(self, summary: Any, at: datetime | None, extra: Any, *, replaces: bool = True) -> StepDraft:
         if replaces:
             self.cut(0)
-        self.reply = self._notes = None
+        self.reply = None
         return self.add(StepDraft("compaction", {"summary": summary, "extra": extra or None}, at))
 
     def _keep_unheld(self) -> None:
@@ -121,19 +124,17 @@ class StepLog:
     def settled(self) -> Iterator[StepDraft]:
         steps = self._steps
         while steps and (len(steps) > _WINDOW or not (steps[0] is self.reply or id(steps[0]) in self._open)):
-            if steps[0] is self._notes and len(steps) <= _WINDOW:
-                return
             yield self._take()
 
     def rest(self) -> Iterator[StepDraft]:
         self._keep_unheld()
+        self._keep_notes()
         while self._steps:
             yield self._take()
 
     def _take(self) -> StepDraft:
         step = self._steps.popleft()
         self.reply = None if step is self.reply else self.reply
-        self._notes = None if step is self._notes else self._notes
         if step.kind == "model":
             step.missing += tuple(name for name in ("model", "response") if not step.fields.get(name))
             step.missing += () if step.fields.get("usage") or step.fields.get("tokens") else ("usage",)
