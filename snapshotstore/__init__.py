@@ -8,8 +8,8 @@ if TYPE_CHECKING:
     from snapshotstore.analysis.why import why
     from snapshotstore.capture.asgi import RecordingMiddleware
     from snapshotstore.capture.correlation import child_environment, traceparent
-    from snapshotstore.capture.logs import CorrelationFilter, LogHandler
     from snapshotstore.capture.instrument import instrument, uninstrument
+    from snapshotstore.capture.logs import CorrelationFilter, LogHandler
     from snapshotstore.capture.run import Run, current_run
     from snapshotstore.capture.threads import carry
     from snapshotstore.capture.wrappers import model, recall, recorded, tool
@@ -28,6 +28,9 @@ if TYPE_CHECKING:
     from snapshotstore.records.summary import Summary
     from snapshotstore.records.unpacking import Lossy
     from snapshotstore.replay.cursor import Cursor
+    from snapshotstore.replay.fork import fork
+    from snapshotstore.replay.rerun import rerun
+    from snapshotstore.replay.rerun.results import ForkDiverged, UnwrappedTools
     from snapshotstore.store import Store
 
 # Each name is imported when it is first used, so that a program pays only for the parts that it needs.
@@ -38,6 +41,7 @@ _HOMES = {
     "DamagedSnapshot": "errors",
     "LogHandler": "capture.logs",
     "LoopDetected": "errors",
+    "ForkDiverged": "replay.rerun.results",
     "Lossy": "records.unpacking",
     "RecordingMiddleware": "capture.asgi",
     "Run": "capture.run",
@@ -51,12 +55,15 @@ _HOMES = {
     "Summary": "records.summary",
     "carry": "capture.threads",
     "child_environment": "capture.correlation",
+    "UnwrappedTools": "replay.rerun.results",
     "current_run": "capture.run",
     "diff": "analysis.diff",
+    "fork": "replay.fork",
     "instrument": "capture.instrument",
     "model": "capture.wrappers",
     "recall": "capture.wrappers",
     "recorded": "capture.wrappers",
+    "rerun": "replay.rerun",
     "start_scheduler": "jobs",
     "tool": "capture.wrappers",
     "why": "analysis.why",
@@ -69,6 +76,7 @@ __all__ = [
     "CorrelationFilter",
     "Cursor",
     "DamagedSnapshot",
+    "ForkDiverged",
     "LogHandler",
     "LoopDetected",
     "Lossy",
@@ -82,19 +90,22 @@ __all__ = [
     "Store",
     "StoreUnavailable",
     "Summary",
+    "UnwrappedTools",
     "carry",
     "child_environment",
     "current_run",
     "diff",
+    "fork",
     "instrument",
     "model",
     "recall",
     "recorded",
+    "rerun",
     "start_scheduler",
     "tool",
-    "why",
-    "uninstrument",
     "traceparent",
+    "uninstrument",
+    "why",
 ]
 
 if not TYPE_CHECKING:

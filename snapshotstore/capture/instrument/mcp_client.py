@@ -42,7 +42,9 @@ def _tell(session: Any, what: str, error: BaseException | None = None) -> None:
     if emit := run.event if run else settings.emit:
         name = getattr(session.server_info, "name", None)
         data = {"server": name, "protocol": session.protocol_version} | ({"error": error} if error else {})
-        emit("mcp", f"server {name} {what}" if name else f"server {what}", level="error" if error else "info", data=data)
+        emit(
+            "mcp", f"server {name} {what}" if name else f"server {what}", level="error" if error else "info", data=data
+        )
 
 
 def _serverless() -> bool:

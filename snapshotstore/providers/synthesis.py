@@ -1,0 +1,121 @@
+"""Replies that no provider sent: a whole body for a message, and a stream for a body."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from snapshotstore.errors import InvalidInput
+from snapshotstore.providers.framing import Event
+from snapshotstore.providers.shapes import Json
+from snapshotstore.providers.wire import ANTHROPIC, CHAT, GEMINI, RESPONSES, Api
+
+_MARKS = {CHAT: "content", ANTHROPIC: "content", GEMINI: "parts"}
+
+
+def reply_body(api: Api, response: Any, model: str | None) -> Json:
+    """`response` is text, or what `Reply.response` is for this API. No tokens were spent on it."""
+    _check(api, response)
+    text = response if isinstance(response, str) else None
+    if api is CHAT:
+        message = {"role": "assistant", "content": text} | (response if text is None else {})
+        choice = {
+            "index": 0,
+            "message": message,
+            "finish_reason": "tool_calls" if message.get("tool_calls") else "stop",
+        }
+        usage = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+        head = {"id": "chatcmpl-fork", "object": "chat.completion", "created": 0, "model": model}
+        return head | {"choices": [choice], "usage": usage}
+    if api is RESPONSES:
+        part = {"type": "output_text", "text": text, "annotations": []}
+        item = {"type": "message", "id": "msg_fork", "role": "assistant", "status": "completed", "content": [part]}
+        details = {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
+        return {
+            "id": "resp_fork", "object": "response", "created_at": 0, "model": model, "status": "completed",
+            "parallel_tool_calls": True, "tool_choice": "auto", "tools": [],
+            "output": response if text is None else [item],
+            "usage": {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0, **details},
+        }
+    if api is ANTHROPIC:
+        content = response["content"] if text is None else text
+        blocks: Any = [{"type": "text", "text": content}] if isinstance(content, str) else content
+        return {
+            "id": "msg_fork", "type": "message", "role": "assistant", "model": model, "content": blocks,
+            "stop_reason": "tool_use" if any(block["type"] == "tool_use" for block in blocks) else "end_turn",
+            "usage": {"input_tokens": 0, "output_tokens": 0},
+        }
+    content = {"role": "model"} | (response if text is None else {"parts": [{"text": text}]})
+    return {"candidates": [{"content": content, "finishReason": "STOP", "index": 0}], "modelVersion": model}
+
+
+def _check(api: Api, response: Any) -> None:
+    if api is RESPONSES:
+        fits, shape = isinstance(response, list) and all(isinstance(item, dict) for item in response), "a list of items"
+    else:
+        fits = isinstance(response, dict) and (_MARKS[api] in response or (api is CHAT and "tool_calls" in response))
+        shape = f"a message with {_MARKS[api]!r}"
+    if not (fits or isinstance(response, str)):
+        raise InvalidInput(f"a reply of {api.name} must be text, or {shape} as in the step's response")
+
+
+def reply_events(api: Api, body: Json) -> list[Event]:
+    """A stream from which `api.assemble` gives the body's response back."""
+    if api is CHAT:
+        return list(_chat(body))
+    if api is GEMINI:
+        return [Event(None, body)]
+    if api is ANTHROPIC:
+        return [Event(data["type"], data) for data in _anthropic(body)]
+    return [Event(data["type"], data | {"sequence_number": index}) for index, data in enumerate(_responses(body))]
+
+
+def _chat(body: Json) -> Iterator[Event]:
+    choice, head = body["choices"][0], body | {"object": "chat.completion.chunk"}
+    delta = dict(choice["message"])
+    if calls := delta.get("tool_calls"):
+        delta["tool_calls"] = [call | {"index": index} for index, call in enumerate(calls)]
+    yield Event(None, head | {"usage": None, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]})
+    yield Event(None, head | {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]})
+    yield Event(None, "[DONE]")
+
+
+def _anthropic(body: Json) -> Iterator[Json]:
+    yield {"type": "message_start", "message": body | {"content": [], "stop_reason": None}}
+    for index, block in enumerate(body["content"]):
+        start, delta = block, None
+        if "input" in block:
+            start, delta = (
+                block | {"input": {}},
+                {"type": "input_json_delta", "partial_json": json.dumps(block["input"])},
+            )
+        elif (kind := block["type"]) in ("text", "thinking"):
+            start, delta = block | {kind: ""}, {"type": f"{kind}_delta", kind: block[kind]}
+        yield {"type": "content_block_start", "index": index, "content_block": start}
+        if delta:
+            yield {"type": "content_block_delta", "index": index, "delta": delta}
+        yield {"type": "content_block_stop", "index": index}
+    yield {"type": "message_delta", "delta": {"stop_reason": body["stop_reason"]}, "usage": body["usage"]}
+    yield {"type": "message_stop"}
+
+
+def _responses(body: Json) -> Iterator[Json]:
+    yield {"type": "response.created", "response": body | {"output": [], "status": "in_progress", "usage": None}}
+    for index, item in enumerate(body["output"]):
+        place, kind = {"output_index": index, "item_id": item.get("id")}, item.get("type")
+        empty: Json = {"message": {"content": []}, "function_call": {"arguments": ""}}.get(kind, {})  # type: ignore[assignment]
+        yield {"type": "response.output_item.added", "output_index": index, "item": item | empty}
+        if kind == "function_call":
+            yield {"type": "response.function_call_arguments.delta", **place, "delta": item["arguments"]}
+        for position, part in enumerate(item["content"] if kind == "message" else ()):
+            where = place | {"content_index": position}
+            yield {
+                "type": "response.content_part.added",
+                **where,
+                "part": part | ({"text": ""} if "text" in part else {}),
+            }
+            if "text" in part:
+                yield {"type": "response.output_text.delta", **where, "delta": part["text"], "logprobs": []}
+                yield {"type": "response.output_text.done", **where, "text": part["text"], "logprobs": []}
+            yield {"type": "response.content_part.done", **where, "part": part}
+        yield {"type": "response.output_item.done", "output_index": index, "item": item}
+    yield {"type": "response.completed", "response": body}

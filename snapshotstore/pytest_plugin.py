@@ -1,0 +1,38 @@
+"""The `rerun_snapshot` fixture, which makes a recorded run a regression test."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from snapshotstore.replay.rerun import RerunResult
+
+
+@pytest.fixture
+def rerun_snapshot(request: pytest.FixtureRequest) -> Callable[..., RerunResult]:
+    """`rerun_snapshot(path, fn)` reruns an exported snapshot, and fails the test unless it is identical.
+
+    A relative path is looked for beside the test's file, then in the working folder. Options are those of
+    `snapshotstore.rerun`. With `check=False` the result is only returned.
+    """
+
+    def run(path: str | os.PathLike[str], fn: Callable[..., Any], *, check: bool = True, **options: Any) -> RerunResult:
+        __tracebackhide__ = True
+        from pathlib import Path
+
+        from snapshotstore.cli.text import safe
+        from snapshotstore.replay.rerun import rerun
+
+        beside = request.path.parent / path
+        result = rerun(None, beside if beside.exists() else Path(path), fn, **options)
+        if check and not result.identical:
+            raise AssertionError(safe(f"{path}: {result}")) from (
+                result.error if isinstance(result.error, BaseException) else None
+            )
+        return result
+
+    return run

@@ -1,0 +1,85 @@
+"""A recorded step, or what a fork puts in its place, as the answer to a call."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from snapshotstore.capture.directing import Answer
+from snapshotstore.capture.watchers import RESULT_FIELDS
+from snapshotstore.errors import RecordedError
+from snapshotstore.providers.synthesis import reply_body, reply_events
+from snapshotstore.providers.wire import APIS, encode_events
+from snapshotstore.records.jsonio import dumps, to_json
+from snapshotstore.records.snapshot import Snapshot
+from snapshotstore.replay.rerun.script import hook_of, was_cancelled
+
+_GRACE_SECONDS = 2.0
+_JSON, _SSE = "application/json", "text/event-stream"
+
+
+def result_of(step: Any) -> Any:
+    return getattr(step, RESULT_FIELDS.get(step.kind, "result"))
+
+
+def recorded_answer(snapshot: Snapshot, plain: Any, cut_short: Callable[[], NoReturn]) -> Answer:
+    extra = plain.extra if isinstance(plain.extra, dict) else {}
+    whole = plain.finished and not extra.get("abandoned") and not was_cancelled(plain)
+    answer = Answer(plain.number, cut_short, whole=whole, form=extra.get("form", "plain"))
+    if was_cancelled(plain) or not plain.finished:
+        answer.patience = (plain.duration or 0) * 1.5 + _GRACE_SECONDS
+    is_http = "http" in plain.record
+    if is_http:
+        _fill_reply(answer, plain)
+    if "error" in plain.record or not is_http:
+        step = snapshot.fresh().step(plain.number)
+        if not is_http:
+            answer.result, answer.returned = result_of(step), (step.extra or {}).get("returned")
+        if isinstance(error := step.error, BaseException):
+            answer.error = error
+        elif error is not None and not is_http and answer.result is None:
+            answer.error = RecordedError(plain.error_text)
+    return answer
+
+
+def _fill_reply(answer: Answer, step: Any) -> None:
+    http = step.http
+    if "status" not in http:
+        return
+    answer.status = http["status"]
+    answer.headers = {name: value for name, value in http["headers"].items() if name != "retry-after"}
+    api = APIS[http["api"]]
+    if "text" in http:
+        answer.result = [http["text"].encode()]
+        return
+    body = api.rebuild(step.response, http.get("envelope"))
+    if "stream" in http:
+        answer.result = encode_events(api.unpack(body, http["stream"]), answer.headers["content-type"])
+    else:
+        answer.result = [dumps(body)]
+
+
+def replaced_answer(step: Any, value: Any, cut_short: Callable[[], NoReturn]) -> Answer:
+    extra = step.extra if isinstance(step.extra, dict) else {}
+    answer = Answer(step.number, cut_short, result=value, form=extra.get("form", "plain"))
+    if isinstance(value, BaseException):
+        answer.result, answer.error = None, value
+    elif "http" in step.record:
+        api = APIS[step.http["api"]]
+        body, kind = reply_body(api, value, step.model), _JSON
+        answer.status, answer.result = 200, [dumps(body)]
+        if step.streamed:
+            kind = step.http["headers"]["content-type"] if "stream" in step.http else _SSE
+            answer.result = encode_events(reply_events(api, body), kind)
+        answer.headers = {"content-type": kind}
+    elif step.streamed and not isinstance(value, list | tuple):
+        answer.result = [value]
+    elif step.kind == "tool" and hook_of(step) == "mcp" and not (isinstance(value, dict) and "content" in value):
+        answer.result = _mcp_result(step.result or {}, value)
+    return answer
+
+
+def _mcp_result(recorded: dict[str, Any], value: Any) -> dict[str, Any]:
+    text = value if isinstance(value, str) else to_json(value)
+    result = recorded | {"content": [{"type": "text", "text": text}], "isError": False}
+    if isinstance(structured := recorded.get("structuredContent"), dict):
+        result["structuredContent"] = {"result": value} if structured.keys() == {"result"} else value
+    return result

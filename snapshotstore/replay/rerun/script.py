@@ -1,0 +1,185 @@
+"""The steps that one recorded run expects, and which of them a live call is."""
+
+import time
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+from snapshotstore.capture.writer import Fields
+from snapshotstore.records.snapshot import Snapshot
+from snapshotstore.replay.rerun.compare import ABSENT, Comparer, Difference
+from snapshotstore.replay.rerun.results import Divergence, Kind
+
+COMPARED = ("model", "tool", "value", "decision", "memory_read", "memory_write")
+Key = tuple[str, str]
+_TURN_SECONDS = 0.002
+_LONGEST_WAIT_SECONDS = 0.5
+_RIVALS = 32
+_VOLATILE_NOUNS = {"dates": "a date or time", "uuids": "a UUID"}
+
+
+def hook_of(step: Any) -> str | None:
+    """The framework or protocol through whose hook a step was recorded."""
+    return step.extra.get("via") if isinstance(step.extra, dict) else None
+
+
+def is_protocol(step: Any) -> bool:
+    """MCP's handshakes and listings come and go with the client's caches, so they are served but not demanded."""
+    return step.kind == "value" and hook_of(step) == "mcp"
+
+
+def label(key: Key) -> str:
+    kind, name = key
+    words = {"tool": "tool call", "value": "recorded value", "model": "model call"}.get(kind, kind.replace("_", " "))
+    return words if kind == "model" else f"{words} {name}"
+
+
+def _key(step: Any) -> Key:
+    if step.kind == "model":
+        return "model", "http" if "http" in step.record else ""
+    return step.kind, str(step.key if step.kind.startswith("memory") else step.name)
+
+
+class Script:
+    """Not thread-safe."""
+
+    def __init__(self, snapshot: Snapshot, children: list["Script"], comparer: Comparer) -> None:
+        self.snapshot, self.children, self._comparer = snapshot, children, comparer
+        self.opened = False
+        self.steps: dict[int, Any] = {}
+        self.unused: dict[int, Key] = {}
+        self.inner: dict[int, list[int]] = {}
+        """The steps inside each outermost wrapped call."""
+        self.instrumented = False
+        self._waiting: dict[Key, list[int]] = {}
+        self._latest_in_sequence = 0
+        outermost: dict[int, int] = {}
+        for step in snapshot.plain.steps:
+            self.instrumented |= step.wrapped and ("http" in step.record or bool(hook_of(step)))
+            if step.within:
+                outermost[step.number] = outermost.get(step.within, step.within)
+                self.inner.setdefault(outermost[step.number], []).append(step.number)
+            elif step.kind in COMPARED and not step.derived:
+                self.steps[step.number], key = step, _key(step)
+                self._waiting.setdefault(key, []).append(step.number)
+                if not is_protocol(step):
+                    self.unused[step.number] = key
+        self._served_at: dict[int, float] = {}
+        self._follows = self._finishing_order()
+
+    def family(self) -> list["Script"]:
+        return [self, *(script for child in self.children for script in child.family())]
+
+    def _finishing_order(self) -> dict[int, int]:
+        """For a call that overlapped others, the one that finished just before it."""
+        span = self.snapshot.body.span
+        calls = [n for n, step in self.steps.items() if step.wrapped and step.finished and not step.streamed]
+        calls = [n for n in calls if n in self.unused and not was_cancelled(self.steps[n])]
+        calls.sort(key=lambda number: span(number)[1])
+        return {later: first for first, later in pairwise(calls) if span(later)[0] < span(first)[1]}
+
+    def turn(self, number: int) -> Callable[[], bool]:
+        """Whether a call may finish now. Once a wait has been in vain, the code is not as parallel, and none waits."""
+        deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+
+        def is_due() -> bool:
+            if (first := self._follows.get(number)) is None:
+                return True
+            now = time.monotonic()
+            if first in self._served_at:
+                return now > self._served_at[first] + _TURN_SECONDS
+            if now > max(deadline, max(self._served_at.copy().values(), default=0) + _LONGEST_WAIT_SECONDS):
+                self._follows = {}
+            return False
+
+        return is_due
+
+    def served(self, number: int) -> None:
+        if self._follows:
+            self._served_at[number] = time.monotonic()
+
+    def key(self, kind: str, fields: Fields) -> Key:
+        if kind == "model":
+            return kind, "http" if "http" in fields else ""
+        return kind, str(self._comparer.plain(fields.get("key" if kind.startswith("memory") else "name", "")))
+
+    def find(self, key: Key, fields: Fields, *, served: bool) -> Any:
+        """The earliest unused step that equals the call, or None."""
+        for number in self._waiting.get(key, ()):
+            if not self._comparer.call(self.steps[number], fields, served=served):
+                return self.steps[number]
+        return None
+
+    def use(self, number: int) -> None:
+        key = self.unused.pop(number, None) or _key(self.steps[number])
+        waiting = self._waiting[key]
+        waiting.remove(number)
+        if is_protocol(self.steps[number]):
+            waiting.append(number)
+
+    def out_of_order(self, number: int) -> Divergence | None:
+        """For a call made in sequence. Two calls that did not overlap then may not change places now."""
+        span, latest = self.snapshot.body.span, self._latest_in_sequence
+        self._latest_in_sequence = max(latest, number)
+        if number < latest and span(number)[1] < span(latest)[0]:
+            first, second = (label(_key(self.steps[each])) for each in (number, latest))
+            return self.divergence("order", number, f"the {first} came after the {second} of step {latest}, not before")
+        return None
+
+    @property
+    def next_step(self) -> int:
+        return next(iter(self.unused), len(self.snapshot.steps) + 1)
+
+    def divergence(self, kind: Kind, step: int, message: str, **more: Any) -> Divergence:
+        return Divergence(step=step, kind=kind, message=message, run_id=self.snapshot.id, **more)
+
+    def changed(self, kind: Kind, step: int, subject: str, found: Difference) -> Divergence:
+        volatile, hint = found.volatile(), None
+        message = f"{subject} differs in {found.path}"
+        if volatile:
+            message += f", only by {' and '.join(map(_VOLATILE_NOUNS.__getitem__, volatile))}"
+            source = '"now", datetime.now' if "dates" in volatile else '"id", uuid.uuid4'
+            flags = " ".join(f"--ignore {name}" for name in volatile)
+            hint = (
+                f"Pin it with snapshotstore.recorded({source}) and record again, "
+                f"or ignore it with {flags} (ignore={volatile})."
+            )
+        recorded, actual = (None if value is ABSENT else value for value in found[1:])
+        more = {"field": found.path, "diff": found.diff(), "volatile": volatile, "hint": hint}
+        return self.divergence(kind, step, message, recorded=recorded, actual=actual, **more)
+
+    def first_unused(self) -> Divergence | None:
+        for number, key in self.unused.items():
+            others = f", nor {len(self.unused) - 1} later step(s)" if len(self.unused) > 1 else ""
+            return self.divergence("unused", number, f"the code did not make the {label(key)}{others}")
+        return None
+
+    def explain(self, key: Key, fields: Fields, *, served: bool, in_sequence: bool) -> Divergence:
+        """Why a call equals no unused step."""
+        expected, candidates = self.unused.get(self.next_step), self._waiting.get(key, [])
+        if in_sequence and self.next_step < self._latest_in_sequence and (skipped := self.first_unused()):
+            return skipped
+        if candidates and (expected == key or not in_sequence):
+            rivals = candidates[:1] if in_sequence else self._rivals(candidates)
+            found = {n: each for n in rivals if (each := self._comparer.call(self.steps[n], fields, served=served))}
+            number = max(found, key=lambda each: found[each].closeness())
+            return self.changed("changed", number, f"the {label(key)}", found[number])
+        there = f"where the record has the {label(expected)}" if expected else "after the last recorded step"
+        arguments = self._comparer.plain(fields.get("arguments"))
+        diff = None if arguments is None else Difference("", ABSENT, arguments).diff().partition("\n")[2]
+        message = f"the code made a {label(key)} {there}" + ("; it was not run" if served else "")
+        return self.divergence("extra", self.next_step, message, actual=arguments, diff=diff)
+
+    def _rivals(self, candidates: list[int]) -> list[int]:
+        """The first candidate, and those that were made together with it."""
+        span, rivals = self.snapshot.body.span, candidates[:1]
+        for number in candidates[1:_RIVALS]:
+            is_next = number == rivals[-1] + 1 and self.steps[number].kind != "model"
+            if is_next or span(number)[0] < max(span(rival)[1] for rival in rivals):
+                rivals.append(number)
+        return rivals
+
+
+def was_cancelled(step: Any) -> bool:
+    error = step.record.get("error")
+    return isinstance(error, dict) and str(error.get("type")).endswith(":CancelledError")
