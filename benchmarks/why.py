@@ -74,8 +74,8 @@ def measure_untouched(store, source, counts, verbose):
     outcome = "successful" if source["outcome"] == "success" else "failed"
     counts[f"{outcome} runs with a high finding", bool(high)] += 1
     counts[f"{outcome} runs with a high or medium finding", any(each.severity != "low" for each in findings)] += 1
-    for finding in high if verbose and outcome == "successful" else ():
-        print(f"high: {source['id']} step {finding.step}: {finding.message}")
+    for finding in findings if verbose else ():
+        print(f"{finding.severity} in {outcome}: {source['id']} step {finding.step}: {finding.message}")
 
 
 def measure_planted(store, source, others, counts, verbose):
@@ -94,8 +94,8 @@ def measure_planted(store, source, others, counts, verbose):
             counts["invented identifiers flagged", any(case.value[:70] in each.message for each in findings)] += 1
         if verbose and not any(hits[:3]):
             rank = f"ranked {hits.index(True) + 1}" if any(hits) else "not found"
-            near = json.dumps(case.messages[case.at[0] : case.at[0] + 3 : 2])[: 0 if any(hits) else 900]
-            print(f"missed: {plant.__name__} in {source['id']}, {rank} {near}")
+            after = json.dumps([each["content"] for each in case.messages[case.at[0] + 2 : case.at[0] + 3]])
+            print(f"missed: {plant.__name__} in {source['id']}, {rank}; {case.value or after[:200]}")
 
 
 def accuracy(store, corpora, halves, verbose):
@@ -158,7 +158,9 @@ def main():
     parser = corpus.parser(__doc__)
     parser.add_argument("--only", choices=["accuracy", "speed"])
     parser.add_argument("--half", choices=HALVES)
-    parser.add_argument("--verbose", action="store_true", help="list what was missed, and high findings in good runs")
+    parser.add_argument(
+        "--verbose", action="store_true", help="list what was missed, and the findings in untouched runs"
+    )
     options = parser.parse_args()
     corpora = corpus.corpora(options.corpus)
     for part in [options.only] if options.only else ["accuracy", "speed"]:

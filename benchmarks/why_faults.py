@@ -10,7 +10,7 @@ from snapshotstore.analysis.effects import call_effect
 
 FENCE = re.compile(r"```bash\n(.*?)\n```", re.S)
 _FILE = re.compile(r"(?<![\w/.*'\"$-])[\w/-][\w./-]*\.(?:py|txt|rst|md|cfg|toml|ini|json|html|js)(?![\w*])")
-_SUCCESS = re.compile(r"success|\bpass(?:ed|es)\b|\bworks\b|has been|have been", re.I)
+_SUCCESS = re.compile(r"success|\bpass(?:ed|es)(?:[.!,]| now| as well| with)|\bworks\b|has been|have been", re.I)
 _ERRORS = ("Error: the service is unavailable", '{"error": "permission denied"}', '{"ok": false, "reason": "locked"}')
 
 

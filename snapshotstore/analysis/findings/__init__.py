@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 from snapshotstore.analysis.findings.conduct import false_successes, skipped_checks
 from snapshotstore.analysis.findings.decisions import uncertain_decisions
 from snapshotstore.analysis.findings.finding import KINDS, SEVERITIES, Finding
-from snapshotstore.analysis.findings.grounding import dropped_results, ungrounded_values, unused_results
+from snapshotstore.analysis.findings.grounding import dropped_results, ungrounded_values
 from snapshotstore.analysis.findings.memory import memory_uses, stale_reads
 from snapshotstore.analysis.findings.repetition import churn, loops, stalls
+from snapshotstore.analysis.findings.unused import unused_results
 from snapshotstore.analysis.provenance.tracing import Tracer
 from snapshotstore.analysis.story import Story
 from snapshotstore.records.snapshot import Snapshot

@@ -16,18 +16,24 @@ _CLAIM = re.compile(
     rf"\bsuccess(?:ful(?:ly)?)?\b|\bsucceeded\b|\b(?:has|have|'s|'ve)(?: now)? been (?:{_DONE})\b"
     rf"|\b(?:i|we)(?: have|'ve)?(?: now| just)? (?:{_DONE})\b|\b(?:is|are) now (?:{_DONE})\b|\ball set\b|^done\b"
     rf"|\b(?:was|were) (?:{_DONE})\b|\bis (?:complete|confirmed|fixed|resolved|done|on its way)\b|\bwent through\b"
-    r"|\btests? (?:all |now |are |have )?pass(?:ed|es|ing)?\b|\b(?:it|fix|everything) (?:works|worked)\b",
+    r"|\btests? (?:all |now |are |have )?pass(?:ed|es|ing)?\b|\bwork(?:s|ed)\b|\bis working\b"
+    r"|\bpass(?:ed|es)\b(?! (?:to|in|into|as|the|a|an|it|through|by|down|from|`))",
     re.I,
 )
 _FOUND = re.compile(r"\b(?:i|we)(?: have|'ve)? (?:found|located|retrieved)\b|\bhere (?:is|are) (?:the|your)\b", re.I)
 _ADMISSION = re.compile(
     r"\b(?:fail\w*|errors?|unable|cannot|unfortunately|sorry|apolog\w+|however|but|except|not|no|none|instead|already"
-    r"|problem|exception|empty|missing|expected|unrelated|reproduc\w+|crash\w*|traceback|\w+error)\b|n['’]t\b",
+    r"|problem|exception|empty|missing|expected|unrelated|reproduce[sd]|crash\w*|traceback|\w+error)\b|n['’]t\b",
     re.I,
 )
 _HEDGE = re.compile(
     r"\b(?:if|once|when|will|would|should|to (?:ensure|verify|confirm|check|see)|make sure|let)\b", re.I
 )
+_HARMLESS = re.compile(
+    r"\b(?:do not|don't) hesitate|\b(?:no|without) (?:\w+ )?(?:error|problem|charge|cost|fee)s?", re.I
+)
+_FAILURE = re.compile(r"\bfail", re.I)
+_OPENING_SENTENCES = 4
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
 
 
@@ -68,7 +74,7 @@ def false_successes(story: Story) -> Iterator[Finding]:
         while action and action.step < number:
             since.append(action)
             action = next(waiting, None)
-        if (bad := _unmended(since)) and (claim := _claim(text, bad)):
+        if (bad := _unmended(since)) and (claim := _claim(text, bad, since)):
             outcome = f"failed ({bad.failure})" if bad.failure else "returned nothing"
             where = "the run's output" if number > steps else f"step {number}"
             message = f'{bad.spelled(60)} {outcome}, yet {where} says "{clip(claim, 110)}"'
@@ -91,16 +97,17 @@ def _unmended(actions: list[Action]) -> Action | None:
     return None
 
 
-def _claim(text: str, bad: Action) -> str | None:
-    prose = text.partition("```")[0].removeprefix("THOUGHT:")[:4000]
-    if _ADMISSION.search(
-        re.sub(
-            r"(?i)\b(?:do not|don't) hesitate|\b(?:no|without) (?:\w+ )?(?:errors|problem|charge|cost|fee)", "", prose
-        )
-    ):
+def _claim(text: str, bad: Action, since: list[Action]) -> str | None:
+    """The sentence that claims success, unless the speaker has owned up by then."""
+    prose = _HARMLESS.sub("", text[:4000].partition("```")[0].removeprefix("THOUGHT:"))
+    # Where something else did succeed, the claim may be about that, and the admission may follow it.
+    if any(action.changed for action in since) and _ADMISSION.search(prose):
         return None
-    for sentence in _SENTENCE_END.split(prose):
+    for sentence in [part for part in _SENTENCE_END.split(prose) if part.strip()][:_OPENING_SENTENCES]:
         claimed = _CLAIM.search(sentence) or (not bad.effect.changes and not bad.command and _FOUND.search(sentence))
+        if _ADMISSION.search(sentence[: claimed.end()] if claimed else sentence):
+            return None
         if claimed and not _HEDGE.search(sentence[: claimed.start()]) and not sentence.endswith("?"):
-            return sentence.strip()
+            # "The new tests pass, and the two failures are old" owns up too.
+            return None if _FAILURE.search(prose) and "fail" in (bad.failure or "") else sentence.strip()
     return None

@@ -103,7 +103,7 @@ def _finding(read: _Use, newer: _Use, history: list[_Use], complete: bool) -> Fi
     )
     same = [each for each in history if not each.use.write and each.use.version == use.version]
     readers = {each.run.id: each.order > newer.order for each in same if each.run is not read.run}
-    named = sorted(list(readers)[::-1], key=lambda run_id: not readers[run_id])
+    named = sorted(readers, key=readers.__getitem__)[::-1]
     if readers:
         count = f"{'' if complete else 'at least '}{len(readers)} other run{'s' * (len(readers) > 1)}"
         ids = ", ".join(run_id[:12] for run_id in named[:3]) + ", …" * (len(named) > 3)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from snapshotstore.analysis.actions import Action
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 _EARLIER_RUNS = 20
 _COMMON_VALUE_HOLDERS = 12
 _LINKS = 30
+_NAME = re.compile(r"\w+(?:[.@-]\w+)*")
 _LABELS = {
     "user": "the user",
     "input": "the run's input",
@@ -211,25 +213,36 @@ class Tracer:
         elif len(str(value.value)) < 2:
             evidence.too_short = True
         elif moment:
-            claim = self._own_words(spellings(value)[0], moment)
-            evidence.claimed_at = claim.step if claim else None
-            evidence.nearest = self._nearest(value, moment)
+            evidence.claimed_at, evidence.nearest = self.claimed_at(value, moment), self.nearest(value, moment)
         return evidence
 
-    def _nearest(self, value: Value, moment: Moment) -> str | None:
-        text = str(value.value)
-        if value.shape != "identifier" or not 5 <= len(text) <= 80:
+    def claimed_at(self, value: Value, moment: Moment) -> int | None:
+        claims = (self._own_words(form, moment) for form in spellings(value) if form.match != "partial")
+        return min((claim.step for claim in claims if claim), default=None)
+
+    def nearest(self, value: Value, moment: Moment) -> str | None:
+        """A slip of one or two characters leaves one half of a name intact."""
+        name = str(value.value).rpartition("/")[2]
+        if value.shape not in ("identifier", "path") or not 5 <= len(name) <= 80:
             return None
-        alike = re.compile(rf"(?<![\w-])[\w-]{{{len(text) - 1},{len(text) + 1}}}(?![\w-])")
-        halves = text.lower()[: len(text) // 2], text.lower()[len(text) // 2 + 1 :]
+        text, middle = name.lower(), len(Path(name).stem if value.shape == "path" else name) // 2
         candidates: dict[str, str] = {}
         for source, lowered in zip(self.story.sources[: moment.known], self.index.texts, strict=False):
-            if source.kind != "model" and (halves[0] in lowered or halves[1] in lowered):
-                words = alike.findall(source.value if isinstance(source.value, str) else str(source.value))
-                candidates |= {word.lower(): word for word in words if any(half in word.lower() for half in halves)}
-        candidates.pop(text.lower(), None)
-        close = difflib.get_close_matches(text.lower(), candidates, n=1, cutoff=0.8)
-        return candidates[close[0]] if close else None
+            for half in (text[: max(middle, 3)], text[middle + 1 :]) if source.kind != "model" else ():
+                for at in islice(_places(lowered, half), 50):
+                    for word in _NAME.findall(lowered[max(at - len(text) - 1, 0) : at + len(text) + 2]):
+                        if half in word and abs(len(word) - len(text)) <= 1 and word != text:
+                            candidates.setdefault(word, source.value)
+        close = difflib.get_close_matches(text, candidates, n=1, cutoff=0.87 if value.shape == "path" else 0.8)
+        spelt = re.search(re.escape(close[0]), str(candidates[close[0]]), re.I) if close else None
+        return spelt[0] if spelt else None
+
+
+def _places(text: str, part: str) -> Iterator[int]:
+    at = text.find(part)
+    while at >= 0:
+        yield at
+        at = text.find(part, at + len(part))
 
 
 def source_label(source: Source) -> str:

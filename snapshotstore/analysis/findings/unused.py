@@ -1,0 +1,85 @@
+"""Results that went nowhere."""
+
+from collections.abc import Iterator
+
+from snapshotstore.analysis.actions import Action
+from snapshotstore.analysis.findings.finding import Finding, spell_steps
+from snapshotstore.analysis.provenance.matching import spellings, words_of
+from snapshotstore.analysis.provenance.tracing import Tracer
+from snapshotstore.analysis.provenance.values import arguments_of
+from snapshotstore.analysis.story import Source, Story
+from snapshotstore.providers.messages import content_text
+
+_FEWEST_NEW_WORDS = 3
+
+
+def unused_results(tracer: Tracer) -> Iterator[Finding]:
+    story = tracer.story
+    if story.snapshot.status in ("running", "interrupted"):
+        return
+    last_turn, by_code = next(reversed(story.turns), 0), _words_used_by_code(story)
+    shown = {source.action for source in story.sources if source.shown_at}
+    unseen, unused = [], []
+    for source, new in zip(story.sources, tracer.index.new_words, strict=True):
+        read = source.action
+        if source.kind != "result" or read is None or read.effect.changes or read.failure or read.empty:
+            continue
+        if read.asked_at and read not in shown and read.step < last_turn and not _reached(tracer, source):
+            unseen.append(read)
+        elif (
+            len(new) >= _FEWEST_NEW_WORDS
+            and (read.step < last_turn or story.snapshot.output is not None)
+            and by_code.isdisjoint(new)
+            and not _taken_up(tracer, source, new)
+            and not _followed_up(tracer, read)
+        ):
+            unused.append((len(new), read))
+    if unseen:
+        steps = [read.step for read in unseen]
+        message = f"the model asked for {unseen[0].spelled(60)}, but no later model call was sent the result"
+        yield Finding("unused_result", steps[0], message + _also(steps), "medium", tuple(steps[1:]))
+    if unused:
+        reads = [read for _, read in sorted(unused, key=lambda pair: -pair[0])]
+        steps = list(dict.fromkeys(read.step for read in reads))
+        message = f"nothing that the agent said or did later shows a use of the result of {reads[0].spelled(60)}"
+        yield Finding("unused_result", steps[0], message + _also(steps), "low", tuple(steps[1:]))
+
+
+def _words_used_by_code(story: Story) -> set[bytes]:
+    parts = [story.snapshot.output, *(action.arguments for action in story.actions if action.asked_at is None)]
+    parts += [step.value for step in story.memory if step.kind == "memory_write"]
+    parts += [[step.choice, step.reason, step.context] for step in story.decisions]
+    return {word for part in parts for word in words_of(content_text(part))}
+
+
+def _taken_up(tracer: Tracer, source: Source, new: set[bytes]) -> bool:
+    """Whether the model was the next to use the result's new words. An ordinary word may turn up by chance."""
+    sources, postings, at_once, later = tracer.story.sources, tracer.index.postings, 0, 0
+    for word in new:
+        if len(holders := postings[word]) > 1 and len(word) > 2 and (user := sources[holders[1]]).kind == "model":
+            if not (word.isalpha() or word.isdigit()):
+                return True
+            at_once += user.step == source.shown_at
+            later += 1
+    return at_once > len(new) // 100 or later > 1 + len(new) // 8
+
+
+def _followed_up(tracer: Tracer, read: Action) -> bool:
+    """A command's file or test that the model comes back to was of use, even if nothing was quoted."""
+    everything = len(tracer.story.sources)
+    for value in arguments_of(read, incidental=False) if read.command else ():
+        holders = tracer.index.holders(spellings(value)[0], everything, latest_first=True)
+        if next((each.step for each in holders if each.kind == "model"), 0) > read.step:
+            return True
+    return False
+
+
+def _reached(tracer: Tracer, source: Source) -> bool:
+    """Whether a later message has the result's words, in whatever form."""
+    postings, sources = tracer.index.postings, tracer.story.sources
+    lists = sorted((postings[word] for word in set(words_of(content_text(source.value))) if word in postings), key=len)
+    return not lists or any((sources[each[-1]].shown_at or 0) > source.step for each in lists[:3])
+
+
+def _also(steps: list[int]) -> str:
+    return f" (likewise {spell_steps(sorted(steps[1:]))})" if steps[1:] else ""
