@@ -55,7 +55,7 @@ class RecordingMiddleware:
         if query := scope.get("query_string"):
             request["query"] = _form(query.decode(errors="replace"))
         request |= await exchange.read_ahead(headers)
-        given = {"input": request, "correlation_id": trace_id_in(headers.get("traceparent"))} | options
+        given: dict[str, Any] = {"input": request, "correlation_id": trace_id_in(headers.get("traceparent")), **options}
         # A server can hand one request's context on to the next on the same connection.
         with contextlib.nullcontext() if current_run().recording else Run().active():
             exchange.run = self._store.run(given.pop("name"), **given)

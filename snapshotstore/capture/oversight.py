@@ -38,7 +38,7 @@ class Oversight:
 
     def guard(self, limit: int) -> None:
         try:
-            self._guard = self._run.recorder and LoopGuard(limit, self._run.recorder.masker)
+            self._guard = LoopGuard(limit, self._run.recorder.masker) if self._run.recorder else None
         except Exception as error:
             self._run._lost("its loop limit", error)
 

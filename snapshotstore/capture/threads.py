@@ -49,7 +49,7 @@ def follow_thread_pools() -> None:
 def _follow_executors() -> None:
     from concurrent.futures import ThreadPoolExecutor
 
-    original = ThreadPoolExecutor.submit
+    original: Any = ThreadPoolExecutor.submit
 
     @functools.wraps(original)
     def submit(self: ThreadPoolExecutor, function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -69,6 +69,7 @@ class _Lines:
 
 class Body:
     def __init__(self, chunks: Chunks) -> None:
+        self.chunks = chunks
         try:
             self._lines = _Lines(chunks)
             self.header = self._lines.notes[0]

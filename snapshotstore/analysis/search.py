@@ -1,0 +1,185 @@
+"""Searches the snapshots themselves. An index would keep their words past their deadlines."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct, structs
+
+from snapshotstore.analysis.head_start import head_start
+from snapshotstore.analysis.phrase import Phrase
+from snapshotstore.errors import DamagedSnapshot, RunNotFound, SnapshotExpired
+from snapshotstore.providers.messages import Message, read_message, read_response
+from snapshotstore.records.filters import RunFilter
+from snapshotstore.records.snapshot import Snapshot
+from snapshotstore.records.steps import ModelStep, Step
+from snapshotstore.records.summary import DecisionRecord, Summary
+from snapshotstore.storage.codec import StoredObject
+from snapshotstore.storage.objects import key_of
+from snapshotstore.store import Store
+
+log = logging.getLogger("snapshotstore")
+_BEFORE, _AFTER, _LONGEST_MATCH = 50, 90, 300
+_NOT_TEXT = {"call_id", "effects", "requires", "evidence", "confidence", "level", "media_type"}
+_DECISION_FIELDS = ("kind", "choice", "options", "reason", "context")
+_Place = tuple[int | None, str, str, Any]
+"""A step, its kind, a field and its value."""
+
+
+class Hit(Struct, kw_only=True):
+    run_id: str
+    name: str
+    started: datetime
+    step: int | None
+    """None for the run's own input, context, output and error."""
+    kind: str
+    field: str
+    excerpt: str
+    match: tuple[int, int]
+    """Where the text is in `excerpt`."""
+
+
+class SearchCounts(Struct):
+    """Of the runs that met the filter, as far as the search has come."""
+
+    searched: int = 0
+    summaries_only: int = 0
+    """Their steps have expired. A decision log that is still kept was searched."""
+    unreadable: int = 0
+    with_hits: int = 0
+
+
+class Search:
+    """Iterate once for the hits, newest run first, as they are found. Then read `counts`."""
+
+    def __init__(self, store: Store, text: str, wanted: RunFilter) -> None:
+        self.counts = SearchCounts()
+        # Masked as the records are, so that a pasted sentence with a credential in it is still found.
+        self._store, self._phrase = store, Phrase(store.recording.recorder.masker.text(text))
+        self._may_hold: Callable[[str], bool] = self._scan_object
+        self._hits = self._scan(structs.replace(wanted, diagnostics=True))
+
+    def __iter__(self) -> Iterator[Hit]:
+        return self._hits
+
+    @contextlib.contextmanager
+    def with_second_core(self) -> Iterator[None]:
+        """For a command that searches all of a folder archive. It forks, so it is not for a threaded program."""
+        with head_start(self._store.vault.archive, self._scan_object) as self._may_hold:
+            yield
+
+    def _scan(self, wanted: RunFilter) -> Iterator[Hit]:
+        store, counts = self._store, self.counts
+        for run, hits in store.vault.archive.map(self._look_in, store.find(wanted, page=500)):
+            if hits is None:
+                counts.unreadable += 1
+            elif run.tier == "full" and not run.diagnostics:
+                counts.searched += 1
+            elif run.tier != "gone" and not run.diagnostics:
+                counts.summaries_only += 1
+            counts.with_hits += bool(hits)
+            for hit in hits or ():
+                if run.tier_at(store.now()) == run.tier:  # a slow reader can outlast a deadline
+                    yield hit
+
+    def _look_in(self, run: Summary) -> tuple[Summary, list[Hit] | None]:
+        """Whatever is shown comes through the store's reader, which honours deadlines and erasures."""
+        try:
+            if run.tier == "full" and self._may_hold(run.id):
+                snapshot = self._store.load(run.id)
+                return snapshot.summary, self._found(run, _places(snapshot.plain))
+            logged = self._store.decisions(run.id) if run.tier == "decisions" else []
+            return run, self._found(run, _logged_places(logged)) if logged else []
+        except SnapshotExpired as expired:
+            return expired.summary, self._found(run, _logged_places(expired.decisions or []))
+        except RunNotFound:
+            return structs.replace(run, tier="gone"), []
+        except DamagedSnapshot as error:
+            log.warning("run %s was not searched: %s", run.id[:12], error)
+            return run, None
+
+    def _scan_object(self, run_id: str) -> bool:
+        if (data := self._store.vault.archive.read(key_of(run_id, "full"))) is None:
+            return True  # it is still in its journal, or has just gone
+        stored = StoredObject(lambda start, length: data[start : start + length])
+        return any(self._phrase.may_be_in(read()) for read in stored.chunks())
+
+    def _found(self, run: Summary, places: Iterator[_Place]) -> list[Hit]:
+        hits, shown = [], set[str]()
+        for step, kind, field, value in places:
+            if value is None or (span := self._phrase.find(text := _flat(value))) is None:
+                continue
+            if field != "prompt" or text not in shown:  # a prompt resends earlier answers and results
+                shown.add(text)
+                excerpt, match = _excerpt(text, *span)
+                where = {"run_id": run.id, "name": run.name, "kind": kind, "field": field}
+                hits.append(Hit(**where, started=run.started, step=step, excerpt=excerpt, match=match))
+        return hits
+
+
+def search(store: Store, text: str, wanted: RunFilter | None = None) -> Search:
+    """Looks through prompts, responses, arguments, results, inputs, outputs, decisions, memory and events."""
+    return Search(store, text, wanted or RunFilter())
+
+
+def _places(snapshot: Snapshot) -> Iterator[_Place]:
+    yield None, "run", "input", snapshot.input
+    yield None, "run", "context", snapshot.context
+    seen: set[Any] = set()
+    for step in snapshot.steps:
+        fields = _model_fields(snapshot, step, seen) if isinstance(step, ModelStep) else _step_fields(step)
+        yield from ((step.number, step.kind, field, value) for field, value in fields)
+        yield step.number, step.kind, "error", step.error_text
+    yield None, "run", "output", snapshot.output
+    yield None, "run", "error", snapshot.error_text
+
+
+def _step_fields(step: Step) -> Iterator[tuple[str, Any]]:
+    return ((name, getattr(step, name)) for name in step.fields if name not in _NOT_TEXT)
+
+
+def _model_fields(snapshot: Snapshot, step: ModelStep, seen: set[Any]) -> Iterator[tuple[str, Any]]:
+    """Each message, system prompt and tool list is read where it first appears."""
+    for name in ("system", "tools"):
+        if (key := (name, repr(step.record.get(name)))) not in seen:
+            seen.add(key)
+            yield name, getattr(step, name)
+    for number in sorted(set(step.message_ids()) - seen):
+        seen.add(number)
+        yield from (("prompt", part) for part in _parts(read_message(snapshot.message(number))))
+    seen.add(step.response_id())
+    if step.response is not None:
+        yield from (("response", part) for part in _parts(read_response(step.response)))
+    yield "reasoning", step.reasoning
+
+
+def _parts(message: Message) -> Iterator[Any]:
+    yield from filter(None, (message.text, message.reasoning, *message.attachments))
+    yield from (call.arguments for call in message.tool_calls)
+    yield from (result.content for result in message.tool_results)
+
+
+def _logged_places(logged: list[DecisionRecord]) -> Iterator[_Place]:
+    return ((entry.step, "decision", name, getattr(entry, name)) for entry in logged for name in _DECISION_FIELDS)
+
+
+def _flat(value: Any) -> str:
+    """Like JSON, but with its texts as they are, unquoted and unescaped."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, dict):
+        return "{" + ", ".join(map("{}: {}".format, value, map(_flat, value.values()))) + "}"
+    if isinstance(value, list):
+        if len(value) > 1 and all(type(item) is str for item in value):  # perhaps the chunks of one streamed text
+            return f"[{', '.join(value)}] {''.join(value)}"
+        return f"[{', '.join(map(_flat, value))}]"
+    return "null" if value is None else str(value).lower()
+
+
+def _excerpt(text: str, start: int, end: int) -> tuple[str, tuple[int, int]]:
+    end = min(end, start + _LONGEST_MATCH)
+    before = "…" * (start > _BEFORE) + text[max(start - _BEFORE, 0) : start]
+    after = text[end : end + _AFTER] + "…" * (end + _AFTER < len(text))
+    return before + text[start:end] + after, (len(before), len(before) + end - start)

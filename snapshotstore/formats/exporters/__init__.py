@@ -1,0 +1,1 @@
+"""One module for each format that runs can be written in. `formats.exporting` chooses among them."""

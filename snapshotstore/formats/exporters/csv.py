@@ -1,0 +1,38 @@
+"""A CSV of summaries, in which no cell can become a formula."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from snapshotstore.formats.exporters.common import as_text, visible
+from snapshotstore.records.jsonio import to_data
+from snapshotstore.records.summary import Summary
+
+COLUMNS = (
+    *("id", "name", "status", "label", "note", "started", "ended", "duration", "session", "tags", "parent_id"),
+    *("correlation_id", "code_version", "tier", "held", "steps", "model_calls", "tool_calls", "tool_errors"),
+    *("input_tokens", "output_tokens", "cached_tokens", "models", "tools", "input_hash", "output_hash"),
+)
+# Also after a separator: a spreadsheet that splits at semicolons starts a cell there, whatever the quotes.
+_FORMULA = re.compile(r"""(?:^|(?<=[;,\t\n]))(?=[\s"]*[=+\-@＝＋－＠])""")
+
+
+def encode(runs: Iterable[Summary]) -> Iterator[bytes]:
+    yield _row(COLUMNS)
+    for run in runs:
+        yield _row([_cell(to_data(getattr(run, column))) for column in COLUMNS])
+
+
+def _cell(value: Any) -> Any:
+    if value is None or value == {}:
+        return ""
+    if isinstance(value, dict):
+        value = " ".join(f"{key}={item}" for key, item in value.items())
+    return _FORMULA.sub("'", visible(value)) if isinstance(value, str) else as_text(value)
+
+
+def _row(cells: Iterable[Any]) -> bytes:
+    csv.writer(line := io.StringIO()).writerow(cells)
+    return line.getvalue().encode()

@@ -1,0 +1,103 @@
+"""Markdown for a ticket. Recorded text stands only in code, where it cannot become a link, an image or a mention."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from snapshotstore.formats.exporters.common import as_text, own_fields, title_of, visible
+from snapshotstore.formats.exporters.transcript import Call, Turn, transcript
+from snapshotstore.records.snapshot import Snapshot
+from snapshotstore.records.steps import Step
+from snapshotstore.records.times import spell_duration, spell_moment
+
+LONGEST_TEXT = 2000
+
+
+def encode(snapshot: Snapshot, *, whole: bool = False) -> Iterator[bytes]:
+    page = _Page(None if whole else LONGEST_TEXT)
+    return (f"{paragraph}\n\n".encode() for paragraph in page.paragraphs(snapshot.plain))
+
+
+def _fence(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _code(value: Any) -> str:
+    text = " ".join(visible(as_text(value)).split()) or " "
+    padding = " " if "`" in text else ""
+    return f"{_fence(text, 1)}{padding}{text}{padding}{_fence(text, 1)}"
+
+
+def _heading(step: Step, title: str, *notes: str | None) -> str:
+    took = None if step.duration is None else spell_duration(step.duration)
+    state = "failed" if step.error is not None else None if step.finished else "unfinished"
+    details = ", ".join(filter(None, (*notes, took, state)))
+    return f"### Step {step.number}: {title}" + (f" ({details})" if details else "")
+
+
+class _Page:
+    def __init__(self, longest: int | None) -> None:
+        self._longest = longest
+
+    def paragraphs(self, snapshot: Snapshot) -> Iterator[str]:
+        run = snapshot.summary
+        yield f"## Run {_code(run.name)}: {run.status}"
+        took = f", took {spell_duration(run.duration)}" if run.duration else ""
+        tokens = f"{run.input_tokens:,} in, {run.output_tokens:,} out"
+        facts = {
+            "Id": _code(run.id),
+            "Started": spell_moment(run.started) + took,
+            "Label": run.label and _code(run.label) + (f" {_code(run.note)}" if run.note else ""),
+            "Session": run.session and _code(run.session),
+            "Tags": " ".join(_code(f"{key}={value}") for key, value in run.tags.items()),
+            "Code version": run.code_version and _code(run.code_version),
+            "Calls": f"{run.model_calls:,} to models, {run.tool_calls:,} to tools ({run.tool_errors:,} failed)",
+            "Tokens": tokens if run.input_tokens or run.output_tokens else None,
+        }
+        yield "\n".join(f"- {name}: {fact}" for name, fact in facts.items() if fact)
+        for name, value in (("Input", snapshot.input), ("Output", snapshot.output), ("Error", snapshot.error_text)):
+            yield from self._block(value, f"**{name}**")
+        for entry in transcript(snapshot):
+            if isinstance(entry, Turn):
+                yield from self._turn(entry)
+            else:
+                kind = entry.kind.replace("_", " ") if entry.kind.isidentifier() else _code(entry.kind)
+                yield _heading(entry, f"{kind} {_code(title)}" if (title := title_of(entry)) else kind)
+                fields = {key: item for key, item in own_fields(entry).items() if key not in ("name", "key", "channel")}
+                yield from self._block(fields or None)
+
+    def _turn(self, turn: Turn) -> Iterator[str]:
+        message = turn.message
+        if step := turn.step:
+            tokens = step.tokens and f"{step.tokens.input:,} tokens in, {step.tokens.output:,} out"
+            yield _heading(step, f"model {_code(step.model)}" if step.model else "model", tokens)
+            yield from self._block(message.reasoning, "Reasoning:")
+            yield from self._block(message.text, "Reply:" if message.reasoning else None)
+            yield from self._block(step.error_text, "Error:")
+        elif not turn.by_code:
+            yield "### Assistant, from the history" if message.role == "assistant" else f"### {message.role.title()}"
+            for value in (message.text, *(result.content for result in message.tool_results)):
+                yield from self._block(value)
+            if message.attachments:
+                yield f"Attachments left out: {len(message.attachments)}."
+        if turn.calls and not turn.by_code:
+            yield "Asks for " + ", ".join(_code(call.name) for call in turn.calls) + "."
+        for call in turn.calls:
+            yield from self._call(call)
+
+    def _call(self, call: Call) -> Iterator[str]:
+        step, title = call.step, f"tool {_code(call.name)}"
+        yield _heading(step, title) if step else f"### Call of {title}, known only from messages"
+        yield from self._block(step.arguments if step else call.arguments)
+        yield from self._block(call.result, "Error:" if call.failed else "Result:")
+        yield from self._block(step and (step.files or None), "Files:")
+
+    def _block(self, value: Any, label: str | None = None) -> Iterator[str]:
+        if value is None or value == "":
+            return
+        whole = as_text(value, indent=2)
+        text = visible(whole[: self._longest]).rstrip("\n")
+        yield from [label] if label else []
+        yield f"{_fence(text, 3)}{'text' if isinstance(value, str) else 'json'}\n{text}\n{_fence(text, 3)}"
+        if self._longest and len(whole) > self._longest:
+            yield f"*{len(whole) - self._longest:,} more characters are left out.*"

@@ -1,0 +1,52 @@
+"""OpenAI Chat Completions messages, in an object with the run's model and tools."""
+
+from collections.abc import Iterator
+
+from msgspec import structs
+
+from snapshotstore.formats.exporters.common import Json, json_line, present
+from snapshotstore.formats.exporters.transcript import Turn, transcript
+from snapshotstore.providers.messages import ToolCall, content_text, to_openai, tools_to_openai
+from snapshotstore.records.snapshot import Snapshot
+from snapshotstore.records.steps import ModelStep, Tokens
+
+
+def encode(snapshot: Snapshot) -> Iterator[bytes]:
+    snapshot, run = snapshot.plain, snapshot.summary
+    turns = [entry for entry in transcript(snapshot) if isinstance(entry, Turn)]
+    document = {"id": run.id, "name": run.name, "status": run.status, "started": run.started}
+    document |= {"session": run.session, "tags": run.tags or None, "model": next(iter(run.models), None)}
+    document |= {"tools": tool_definitions(snapshot) or None}
+    yield json_line(present(document) | {"messages": [message for turn in turns for message in _messages(turn)]})
+
+
+def tool_definitions(snapshot: Snapshot) -> list[Json]:
+    """Every tool that any call was offered, as it was offered last."""
+    lists = {repr(step.record.get("tools")): step for step in snapshot.steps.of(ModelStep)}
+    tools = {tool["function"]["name"]: tool for step in lists.values() for tool in tools_to_openai(step.tools)}
+    return list(tools.values())
+
+
+def _messages(turn: Turn) -> Iterator[Json]:
+    if turn.message.role != "assistant":
+        yield from to_openai(turn.message)
+        return
+    calls = [ToolCall(call.id, call.name, {} if call.arguments is None else call.arguments) for call in turn.calls]
+    message = to_openai(structs.replace(turn.message, tool_calls=calls, tool_results=[]))[0]
+    if step := turn.step:
+        yield message | present({"model": step.model, "usage": _usage(step.tokens), "error": step.error_text})
+    else:
+        yield message | {"model_call": False}
+    for call in turn.calls:
+        if call.answered:
+            failed = {"is_error": True} if call.failed else {}
+            yield {"role": "tool", "tool_call_id": call.id, "content": content_text(call.result), **failed}
+
+
+def _usage(tokens: Tokens | None) -> Json | None:
+    if tokens is None:
+        return None
+    usage: Json = {"prompt_tokens": tokens.input, "completion_tokens": tokens.output}
+    if tokens.cached or tokens.cache_write:
+        usage["prompt_tokens_details"] = {"cached_tokens": tokens.cached, "cache_write_tokens": tokens.cache_write}
+    return usage | ({"completion_tokens_details": {"reasoning_tokens": tokens.reasoning}} if tokens.reasoning else {})

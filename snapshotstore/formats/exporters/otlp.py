@@ -1,0 +1,82 @@
+"""OTLP trace requests, in JSON or protobuf. Each run is a trace whose id is the run's."""
+
+from base64 import b64encode
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from snapshotstore.errors import MissingExtra
+from snapshotstore.formats.exporters.common import Json, as_text, json_line, present
+from snapshotstore.formats.exporters.spans import Span, spans
+from snapshotstore.records.jsonio import to_data
+from snapshotstore.records.snapshot import Snapshot
+from snapshotstore.records.summary import Summary
+
+_REQUEST_CHARACTERS = 2**20  # many receivers refuse a request over 4 MiB
+_ERROR = 2
+
+
+def encode(snapshot: Snapshot) -> Iterator[bytes]:
+    """One request on each line, as OTLP's file format has it."""
+    return map(json_line, _requests(snapshot, str))
+
+
+def encode_protobuf(snapshot: Snapshot) -> Iterator[bytes]:
+    """Each piece is a whole request, and so are the pieces joined."""
+    try:
+        from google.protobuf.json_format import ParseDict
+        from opentelemetry.proto.trace.v1.trace_pb2 import TracesData  # on the wire, the same as a request
+    except ImportError:
+        raise MissingExtra("OTLP in protobuf", "otel") from None
+    # Protobuf's own JSON has ids in base64, where OTLP's has them in hex.
+    requests = _requests(snapshot, lambda given: b64encode(bytes.fromhex(given)).decode())
+    return (ParseDict(to_data(request), TracesData()).SerializeToString() for request in requests)
+
+
+def _requests(snapshot: Snapshot, spell_id: Callable[[str], str]) -> Iterator[Json]:
+    run = snapshot.summary
+    resource = {"attributes": _attributes({"service.name": run.name, "service.version": run.code_version})}
+    for batch in _batches(spans(snapshot)):
+        scoped = {"scope": {"name": "snapshotstore"}, "spans": [_span(span, run, spell_id) for span in batch]}
+        yield {"resourceSpans": [{"resource": resource, "scopeSpans": [scoped]}]}
+
+
+def _batches(every: Iterator[Span]) -> Iterator[list[Span]]:
+    batch: list[Span] = []
+    total = 0
+    for span in every:
+        size = sum(len(value) + 64 for value in span.attributes.values() if isinstance(value, str))
+        if batch and total + size > _REQUEST_CHARACTERS:
+            yield batch
+            batch, total = [], 0
+        batch.append(span)
+        total += size
+    yield batch
+
+
+def _span(span: Span, run: Summary, spell_id: Callable[[str], str]) -> Json:
+    outer = None if span.parent_id else run.parent_id
+    fields = {
+        "traceId": spell_id(run.id),
+        "spanId": spell_id(span.id),
+        "parentSpanId": spell_id(span.parent_id) or None,
+        "name": span.name,
+        "kind": span.kind,
+        "startTimeUnixNano": str(max(span.start, 0) * 1000),
+        "endTimeUnixNano": str(max(span.end, 0) * 1000),
+        "attributes": _attributes(span.attributes),
+        "links": outer and [{"traceId": spell_id(outer), "spanId": spell_id(outer[:16])}],
+        "status": None if span.error is None else {"code": _ERROR, "message": span.error},
+    }
+    return present(fields)
+
+
+def _attributes(attributes: Json) -> list[Json]:
+    return [{"key": key, "value": _value(value)} for key, value in present(attributes).items()]
+
+
+def _value(value: Any) -> Json:
+    if isinstance(value, bool):
+        return {"boolValue": value}
+    if isinstance(value, int) and abs(value) < 2**63:
+        return {"intValue": str(value)}
+    return {"doubleValue": value} if isinstance(value, float) else {"stringValue": as_text(value)}

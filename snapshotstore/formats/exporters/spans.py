@@ -1,0 +1,142 @@
+"""A run as spans, with the attributes of OpenTelemetry's GenAI conventions and OpenInference's span kinds."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from snapshotstore.formats.exporters.common import Json, as_text, own_fields, present, reply_of, title_of
+from snapshotstore.providers.messages import Message, content_text, read_message, tools_to_openai
+from snapshotstore.records.jsonio import to_json
+from snapshotstore.records.snapshot import Snapshot
+from snapshotstore.records.steps import ModelStep, Step, ToolStep
+from snapshotstore.records.times import to_micros
+
+_USAGE = ("input_tokens", "output_tokens", "cache_read.input_tokens", "cache_write.input_tokens")
+_USAGE_KEYS = tuple(f"gen_ai.usage.{name}" for name in (*_USAGE, "reasoning.output_tokens"))
+_PARAMETERS = ("temperature", "top_p", "top_k", "max_tokens", "seed", "frequency_penalty", "presence_penalty")
+INTERNAL, CLIENT = 1, 3
+
+
+class Span(NamedTuple):
+    """Ids are hex, and times are microseconds since 1970."""
+
+    id: str
+    parent_id: str
+    name: str
+    kind: int
+    start: int
+    end: int
+    attributes: Json
+    error: str | None
+
+
+def spans(snapshot: Snapshot) -> Iterator[Span]:
+    """The run's own span comes last, since receivers take it as the sign that a trace is whole."""
+    snapshot, run = snapshot.plain, snapshot.summary
+    root, messages = run.id[:16], _Messages(snapshot)
+    began = end = latest = to_micros(run.started)
+    for step in snapshot.steps:
+        # Viewers order by time, so steps without times are a microsecond apart.
+        start = to_micros(step.started) if step.started else end + 1
+        end = start + round((step.duration or 0) * 1e6)
+        latest = max(latest, end)
+        if isinstance(step, ModelStep):
+            name, attributes = f"chat {step.model or ''}", _model(step, messages)
+        elif isinstance(step, ToolStep):
+            name, attributes = f"execute_tool {step.name}", _tool(step)
+        else:
+            name = f"{step.kind} {title_of(step)}"
+            attributes = {"openinference.span.kind": "CHAIN", **_value("input", own_fields(step))}
+        attributes |= {"snapshotstore.step": step.number, "snapshotstore.unfinished": not step.finished or None}
+        kind = CLIENT if isinstance(step, ModelStep) else INTERNAL
+        parent = _span_id(run.id, step.within) if _nests(snapshot, step) else root
+        yield Span(_span_id(run.id, step.number), parent, name.strip(), kind, start, end, attributes, step.error_text)
+    attributes = {"gen_ai.operation.name": "invoke_agent", "openinference.span.kind": "AGENT"}
+    attributes |= {"gen_ai.agent.name": run.name, "gen_ai.conversation.id": run.session, "session.id": run.session}
+    attributes |= _value("input", snapshot.input) | _value("output", snapshot.output)
+    attributes |= {f"snapshotstore.{name}": getattr(run, name) for name in ("id", "status", "label", "correlation_id")}
+    attributes |= {f"snapshotstore.tag.{key}": value for key, value in run.tags.items()}
+    error = None if run.status in ("success", "running") else snapshot.error_text or run.status
+    ended = max(latest, to_micros(run.ended or run.started))
+    yield Span(root, "", f"invoke_agent {run.name}", INTERNAL, began, ended, attributes, error)
+
+
+def _span_id(run_id: str, number: int) -> str:
+    return f"{run_id[-9:]}{number:07x}"
+
+
+def _nests(snapshot: Snapshot, step: Step) -> bool:
+    """Readers count a call inside a span of its own kind as one call that was reported twice."""
+    return bool(step.within) and not isinstance(step, ToolStep) and snapshot.step(step.within or 0).kind == "tool"
+
+
+def _value(side: str, value: Any) -> Json:
+    if value is None:
+        return {}
+    media_type = "text/plain" if isinstance(value, str) else "application/json"
+    return {f"{side}.value": as_text(value), f"{side}.mime_type": media_type}
+
+
+class _Messages:
+    """Every span carries its whole context, so each message is encoded once."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._encoded: dict[int, str] = {}
+
+    def of(self, step: ModelStep) -> str | None:
+        known, ids = self._encoded, step.message_ids()
+        self._encoded = {number: known.get(number) or self._encode(number) for number in ids}
+        return f"[{','.join(map(self._encoded.__getitem__, ids))}]" if ids else None
+
+    def _encode(self, number: int) -> str:
+        return to_json(_parts(read_message(self._snapshot.message(number))))
+
+
+def _parts(message: Message) -> Json:
+    parts: list[Any] = [
+        present({"type": "tool_call_response", "id": result.call_id, "response": content_text(result.content)})
+        for result in message.tool_results
+    ]
+    texts = (("reasoning", message.reasoning), ("text", message.text))
+    parts += [{"type": kind, "content": text} for kind, text in texts if text]
+    parts += [
+        present({"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments})
+        for call in message.tool_calls
+    ]
+    parts += [
+        part if "type" in part else {"type": "data", **part} for part in message.attachments if type(part) is dict
+    ]
+    return {"role": message.role, "parts": parts}
+
+
+def _model(step: ModelStep, messages: _Messages) -> Json:
+    reply, params = reply_of(step), step.params if isinstance(step.params, dict) else {}
+    reason = "error" if step.error is not None else "tool_call" if reply.tool_calls else "stop"
+    output = [_parts(reply) | {"finish_reason": reason}]
+    system = step.system and (read_message(step.system).text or content_text(step.system))
+    tools = [{"type": "function", **tool["function"]} for tool in tools_to_openai(step.tools)]
+    counts = dict(zip(_USAGE_KEYS, step.tokens or (), strict=False))
+    return {
+        "gen_ai.operation.name": "chat",
+        "openinference.span.kind": "LLM",
+        "gen_ai.provider.name": step.provider,
+        "gen_ai.request.model": step.model,
+        **{f"gen_ai.request.{name}": params.get(name) for name in _PARAMETERS},
+        "gen_ai.system_instructions": to_json([{"type": "text", "content": system}]) if system else None,
+        "gen_ai.tool.definitions": to_json(tools) if tools else None,
+        "gen_ai.input.messages": messages.of(step),
+        "gen_ai.output.messages": None if step.response is None else to_json(output),
+        **{key: count for key, count in counts.items() if count or key in _USAGE_KEYS[:2]},
+    }
+
+
+def _tool(step: ToolStep) -> Json:
+    return {
+        "gen_ai.operation.name": "execute_tool",
+        "openinference.span.kind": "TOOL",
+        "gen_ai.tool.name": step.name,
+        "gen_ai.tool.call.id": step.call_id,
+        "gen_ai.tool.call.arguments": None if step.arguments is None else as_text(step.arguments),
+        "gen_ai.tool.call.result": None if step.result is None else as_text(step.result),
+        "snapshotstore.files": to_json(step.files) if step.files else None,
+    }

@@ -1,0 +1,187 @@
+"""Writes runs to a stream, a file, a folder or an OTLP endpoint."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from importlib import import_module
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO
+
+from msgspec import Struct
+
+from snapshotstore.errors import DamagedSnapshot, InvalidInput, RunNotFound, SnapshotExpired
+from snapshotstore.records.filters import RunFilter
+from snapshotstore.records.snapshot import Snapshot
+from snapshotstore.records.summary import Summary
+from snapshotstore.store import Store
+
+# The endings of a file's name that choose each format. The first is given to new files, and the longest match wins.
+FORMATS = {
+    "trace": (".jsonl", ".ndjson"),
+    "openai": (".openai.json", ".openai.jsonl", ".json"),
+    "atif": (".atif.json", ".atif.jsonl", "trajectory.json"),
+    "markdown": (".md", ".markdown"),
+    "csv": (".csv",),
+    "otlp": (".otlp.jsonl", ".otlp.json"),
+    "otlp-protobuf": (".otlp.pb", ".pb", ".binpb"),
+    "snapshot": (".jsonl.zst", ".zst"),
+}
+BINARY = ("snapshot", "otlp-protobuf")
+
+
+class Exported(Struct):
+    runs: int = 0
+    summaries_only: int = 0
+    """Left out, because their steps have expired."""
+    unreadable: list[str] = []
+    """The cause for each run that was left out as damaged."""
+
+
+def format_for(path: Path) -> str:
+    name = path.name.lower()
+    fitting = [(len(end), each) for each, ends in FORMATS.items() for end in ends if f".{name}".endswith(end)]
+    if not fitting:
+        raise InvalidInput(f"the name {path.name!r} does not tell the format; add --format ({', '.join(FORMATS)})")
+    return max(fitting)[1]
+
+
+def encode(snapshot: Snapshot, format: str, *, whole: bool = False) -> Iterator[bytes]:
+    """One run, in pieces. `whole` keeps Markdown from shortening long texts."""
+    if format not in FORMATS:
+        raise InvalidInput(f"{format!r} is not a format; use one of {', '.join(FORMATS)}")
+    name, _, variant = format.partition("-")
+    module = import_module(f"snapshotstore.formats.exporters.{name}")
+    if format == "markdown":
+        return iter(module.encode(snapshot, whole=whole))
+    return iter(
+        (module.encode_protobuf if variant else module.encode)([snapshot.summary] if name == "csv" else snapshot)
+    )
+
+
+class Selection:
+    """The runs that ids or snapshot files name, or else those that a filter matches. It is used once."""
+
+    def __init__(
+        self, store: Store, runs: Iterable[str] | RunFilter, *, children: bool = False, limit: int | None = None
+    ) -> None:
+        self.exported = Exported()
+        self._store, self._runs, self._children, self._limit = store, runs, children, limit
+
+    def _chosen(self, *, whole: bool) -> Iterator[Snapshot | Summary]:
+        store, seen = self._store, set[str]()
+        chosen: Iterable[Snapshot | Summary]
+        if isinstance(self._runs, RunFilter):
+            chosen = store.find(self._runs)
+        else:
+            chosen = (store.open(run) if whole or not run.isalnum() else store.summary(run) for run in self._runs)
+        for run in islice(chosen, self._limit):
+            for member in chain([run], store.find(RunFilter(descendant_of=run.id)) if self._children else ()):
+                if member.id not in seen:
+                    seen.add(member.id)
+                    yield member
+
+    def summaries(self) -> Iterator[Summary]:
+        for run in self._chosen(whole=False):
+            self.exported.runs += 1
+            yield run.summary if isinstance(run, Snapshot) else run
+
+    def snapshots(self) -> Iterator[Snapshot]:
+        for loaded in self._store.vault.archive.map(self._load, self._chosen(whole=True)):
+            if isinstance(loaded, Snapshot):
+                self.exported.runs += 1
+                yield loaded
+            elif isinstance(loaded, DamagedSnapshot):
+                self.exported.unreadable.append(str(loaded))
+            elif not isinstance(loaded, RunNotFound):
+                self.exported.summaries_only += 1
+
+    def _load(self, run: Snapshot | Summary) -> Snapshot | Exception:
+        if isinstance(run, Snapshot):
+            return run
+        try:
+            return self._store.load(run.id) if run.tier == "full" else SnapshotExpired(run)
+        except (SnapshotExpired, RunNotFound, DamagedSnapshot) as error:
+            return error
+
+
+def write(selection: Selection, format: str, out: IO[bytes], *, whole: bool = False, array: bool = False) -> Exported:
+    """Several runs follow one another. With `array`, several OpenAI or ATIF documents make one JSON array."""
+    if format == "csv":
+        from snapshotstore.formats.exporters import csv
+
+        out.writelines(csv.encode(selection.summaries()))
+        return selection.exported
+    snapshots = selection.snapshots()
+    several = len(first := list(islice(snapshots, 2))) > 1
+    if several and format == "snapshot":
+        raise InvalidInput("a snapshot file holds one run; give one id, or a folder such as -o cases/")
+    array = array and several and format in ("openai", "atif")
+    for index, snapshot in enumerate(chain(first, snapshots)):
+        out.write((b"," if index else b"[") * array)
+        out.writelines(encode(snapshot, format, whole=whole))
+    out.write(b"]\n" * array)
+    return selection.exported
+
+
+def write_file(selection: Selection, path: Path, format: str | None = None, *, whole: bool = False) -> Exported:
+    """The file appears whole or not at all, and not if there was no run to write."""
+    format = format or format_for(path)
+    with contextlib.suppress(_Nothing), _replacing(path) as out:
+        if not write(selection, format, out, whole=whole, array=path.suffix.lower() == ".json").runs:
+            raise _Nothing
+    return selection.exported
+
+
+def write_folder(selection: Selection, folder: Path, format: str = "snapshot", *, whole: bool = False) -> Exported:
+    """A file for each run, named by its id. CSV has one file for them all."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if format == "csv":
+        return write_file(selection, folder / "runs.csv")
+    for snapshot in selection.snapshots():
+        pieces = encode(snapshot, format, whole=whole)
+        if not snapshot.id.isalnum():
+            raise DamagedSnapshot("a snapshot's id is not 32 hex digits; export it again")
+        with _replacing(folder / f"{snapshot.id}{FORMATS[format][0]}") as out:
+            out.writelines(pieces)
+    return selection.exported
+
+
+def send(selection: Selection, url: str, headers: Mapping[str, str] | None = None) -> Exported:
+    """Posts OTLP in protobuf, which every receiver takes."""
+    from snapshotstore.formats.exporters.endpoint import Endpoint, ExportRefused
+
+    endpoint = Endpoint(url, headers)
+    for sent, snapshot in enumerate(selection.snapshots()):
+        try:
+            for request in encode(snapshot, "otlp-protobuf"):
+                endpoint.post(request)
+        except ExportRefused as error:
+            raise ExportRefused(f"run {snapshot.id[:12]} was not sent whole, after {sent} that were: {error}") from None
+    return selection.exported
+
+
+class _Nothing(Exception):
+    pass
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Private to its owner, as the store is."""
+    if path.exists() and not path.is_file():  # a pipe or a device
+        with path.open("wb") as stream:
+            yield stream
+        return
+    target = path.resolve()
+    try:
+        descriptor, temporary = tempfile.mkstemp(prefix=".snapstore-", dir=target.parent)
+    except OSError as error:
+        raise InvalidInput(f"cannot write {path}: {error.strerror}; check its folder") from None
+    try:
+        with open(descriptor, "wb") as file:
+            yield file
+        os.replace(temporary, target)
+    except BaseException:
+        os.unlink(temporary)
+        raise
