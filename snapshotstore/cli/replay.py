@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
@@ -17,6 +17,9 @@ from snapshotstore.records.times import spell_moment
 from snapshotstore.replay.opened import OpenedRun
 from snapshotstore.replay.timeline import step_detail, step_details, step_lines
 from snapshotstore.store import Store
+
+if TYPE_CHECKING:
+    from snapshotstore.analysis.findings import Finding
 
 Kinds = tuple[str, ...] | None
 Length = Literal["brief", "usual", "full"]
@@ -90,8 +93,16 @@ def _replay_step(opened: OpenedRun, number: int, as_json: bool) -> None:
     if as_json:
         print_json(detail)
     else:
-        short = opened.summary.steps <= _LONGEST_ANNOTATED
-        print_rows(detail_rows(detail, opened.findings_by_step().get(number, ()) if short else ()))
+        print_rows(detail_rows(detail, _annotations(opened).get(number, ())))
+
+
+def _annotations(opened: OpenedRun) -> dict[int, list["Finding"]]:
+    return opened.findings_by_step() if opened.summary.steps <= _LONGEST_ANNOTATED else {}
+
+
+def brief_rows(opened: OpenedRun, kinds: Kinds = None) -> Iterator[Row]:
+    findings, width = _annotations(opened), text.terminal_width()
+    return (brief_row(line, findings.get(line.number, ()), width) for line in step_lines(opened.whole(), 1, kinds))
 
 
 def replay_rows(opened: OpenedRun, kinds: Kinds = None, length: Length = "usual") -> Iterator[Row]:
@@ -103,13 +114,10 @@ def replay_rows(opened: OpenedRun, kinds: Kinds = None, length: Length = "usual"
     yield Row(text.dim(f"{spell_moment(run.started)} · {overview.totals(run)}"))
     yield from overview.content_rows(opened, ("input", "context"), full=full)
     yield Row()
-    findings = opened.findings_by_step() if run.steps <= _LONGEST_ANNOTATED else {}
     if length == "brief":
-        width = text.terminal_width()
-        yield from (
-            brief_row(line, findings.get(line.number, ()), width) for line in step_lines(opened.snapshot, 1, kinds)
-        )
+        yield from brief_rows(opened, kinds)
     else:
+        findings = _annotations(opened)
         for detail in step_details(opened.snapshot, kinds):
             yield from step_rows(detail, findings.get(detail.line.number, ()), full=full)
     if kinds and not run.tool_calls:

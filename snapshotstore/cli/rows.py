@@ -55,7 +55,8 @@ def value_lines(value: Any) -> Iterator[str]:
     elif isinstance(value, dict) and value:
         for key, item in value.items():
             name = safe(key).replace("\n", "\\n")
-            lines = lines_of(item) if isinstance(item, str) and "\n" in item else _json_lines(item)
+            prose = isinstance(item, str) and item.strip() and (" " in item or "\n" in item)
+            lines = lines_of(item) if prose else _json_lines(item)
             first, second = next(lines), next(lines, None)
             if second is None:
                 yield f"{name}: {first}"

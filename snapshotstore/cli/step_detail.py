@@ -8,6 +8,7 @@ import click
 from snapshotstore.cli import steps, text
 from snapshotstore.cli.rows import Row, heading, label, lines_of, under, value_lines
 from snapshotstore.providers.messages import Message, read_message, tool_names
+from snapshotstore.providers.shapes import parsed
 from snapshotstore.replay.context import ContextChange, ContextMessage
 from snapshotstore.replay.timeline import StepDetail
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from snapshotstore.analysis.findings import Finding
 
 _BAR = 20
+_SHORTEST_LAID_OUT, _LONGEST_LAID_OUT = 80, 2**20
 _PATCH_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _CONTENT = {
     "tool": ("arguments", "result", "permission"),
@@ -45,7 +47,7 @@ def detail_rows(detail: StepDetail, findings: Sequence["Finding"] = (), *, answe
             yield from part
     else:
         for field in _CONTENT.get(line.kind, ()):
-            yield from section(field.capitalize(), fields[field])
+            yield from _content(field.capitalize(), fields[field])
         yield from _options(fields.get("options"), fields.get("choice"))
         yield from error_rows(fields["error"])
         yield from _files(fields.get("files") or ())
@@ -63,9 +65,16 @@ def _facts(detail: StepDetail) -> list[str]:
     return facts + ["derived from messages"] * detail.line.derived
 
 
-def section(title: str, value: Any) -> Iterator[Row]:
+def _content(title: str, value: Any) -> Iterator[Row]:
+    dense = isinstance(value, str) and _SHORTEST_LAID_OUT < len(value) < _LONGEST_LAID_OUT and "\n" not in value
+    if dense and isinstance(data := parsed(value), dict | list):
+        return section(title, data, "JSON text, laid out")
+    return section(title, value)
+
+
+def section(title: str, value: Any, note: str = "") -> Iterator[Row]:
     if value is not None:
-        yield from heading(title)
+        yield from heading(title, note)
         yield from under("  ", value_lines(value))
 
 

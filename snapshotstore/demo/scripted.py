@@ -35,7 +35,7 @@ def _next_turn(messages: list[Json]) -> Json:
     if "price" not in order or not window:
         return {"content": f"I cannot settle {order_id} myself, and have left it for a colleague."}
     age, limit = order["days_since_delivery"], int(window[1])
-    reasoning = f"Delivered {age} days ago, and the policy allows {limit} days."
+    reasoning = f'Delivered {age} days ago. The policy says: "{results["recall"]}"'
     if age <= limit:
         return _calling(reasoning, issue_refund={"order_id": order_id, "amount": order["price"]})
     return {"reasoning_content": reasoning, "content": f"Sorry, {order_id} is past our {limit}-day refund window."}

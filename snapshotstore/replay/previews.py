@@ -17,7 +17,11 @@ def brief(value: Any, width: int = WIDTH) -> str:
 
 
 def call_text(name: str, arguments: Any, width: int = WIDTH) -> str:
-    """As it would be written in code: `get_order(id=4412)`."""
+    """As it would be written in code: `get_order(id=4412)`. A lone command or query stands bare: `bash: ls -l`."""
+    if isinstance(arguments, dict) and len(arguments) == 1:
+        (only,) = arguments.values()
+        if isinstance(only, str) and " " in only:
+            return _cut(f"{brief(name, width)}: {only[: 4 * width]}", width)
 
     def pieces() -> Iterator[str]:
         yield f"{brief(name, width)}("

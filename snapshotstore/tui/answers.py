@@ -21,6 +21,10 @@ class Study(NamedTuple):
 
     opened: OpenedRun
     cues: list[Cue]
+    changing: set[int]
+    """The steps that changed something outside the agent."""
+    failed: set[int]
+    """The calls that failed, if only by what their result says."""
 
 
 class Answer(NamedTuple):
@@ -30,10 +34,17 @@ class Answer(NamedTuple):
 
 def study(opened: OpenedRun) -> Study:
     from snapshotstore.analysis.cues import cue_ledger
+    from snapshotstore.analysis.story import actions
 
     opened.findings_by_step()
     runs = [opened.summary, *opened.children]
-    return Study(opened, [] if opened.is_file else cue_ledger(opened.store, runs))
+    done = actions(opened.snapshot, opened.store.config.tools) if opened.snapshot else []
+    return Study(
+        opened,
+        [] if opened.is_file else cue_ledger(opened.store, runs),
+        {action.step for action in done if action.changed},
+        {action.step for action in done if action.failure},
+    )
 
 
 def banner(opened: OpenedRun, studied: Study | None) -> Text:
@@ -52,7 +63,8 @@ def banner(opened: OpenedRun, studied: Study | None) -> Text:
         return Text.assemble(line, text.one_line(first.message, 300), (more, "dim"))
     if error := opened.snapshot.error_text:
         return Text(text.one_line(error, 300), "red")
-    return Text("No findings. w shows the evidence behind a step.", "dim")
+    changes = f"{text.plural(len(studied.changing), 'step')} changed something (✎, e); " if studied.changing else ""
+    return Text(f"No findings. {changes}d compares with a good run.", "dim")
 
 
 def run_rows(opened: OpenedRun, studied: Study | None, *, whole: bool = False) -> Iterator[Row]:
@@ -79,8 +91,24 @@ def why(opened: OpenedRun, number: int) -> Answer:
     explanation = why(opened.store, opened.snapshot or opened.reference, step=number or None)
     links = [link for item in explanation.evidence for link in (item, *item.chain)]
     cited = {link.origin.step for link in links if link.origin and link.run_id is None}
-    cited.update(part.step for part in (*explanation.decisions, *explanation.quotes))
-    return Answer(lambda: rows_of(render(explanation, everything=True)), cited - {explanation.step or -1})
+    cited.update(choice.step for choice in explanation.decisions)
+    cited.update(quote.step for quote in explanation.quotes)
+
+    def rows() -> Iterator[Row]:
+        _title, _, rest = render(explanation, everything=True).partition("\n\n")
+        return rows_of(rest)
+
+    return Answer(rows, cited - {explanation.step or -1})
+
+
+def diff(opened: OpenedRun) -> Answer:
+    from snapshotstore.analysis.diff import compare_with_success
+    from snapshotstore.cli.diff import render
+
+    if (found := compare_with_success(opened.store, opened.snapshot or opened.summary)) is None:
+        return Answer(lambda: [Row("No successful run of this task is stored to compare it with.")], set())
+    parted = {row.a.step for row in (found.first, found.consequential) if row and row.a}
+    return Answer(lambda: rows_of(render(found)), parted)
 
 
 def tokens(opened: OpenedRun) -> Answer:

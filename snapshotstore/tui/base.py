@@ -20,12 +20,14 @@ from snapshotstore.tui.widgets import Pane
 T = TypeVar("T")
 
 
-def key_hints(hints: dict[str, str]) -> Text:
-    return Text("  ").join(Text.assemble((key, "bold cyan"), " ", (does, "dim")) for key, does in hints.items())
+def key_hints(hints: str) -> Text:
+    """From "key:what it does", with two spaces between keys."""
+    pairs = (hint.split(":") for hint in hints.split("  "))
+    return Text("  ").join(Text.assemble((key, "bold cyan"), " ", (does, "dim")) for key, does in pairs)
 
 
 class View(Screen[None]):
-    HINTS: ClassVar[dict[str, str]] = {}
+    HINTS: ClassVar[str]
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("left,backspace,escape", "leave"),
         Binding("space", "scroll_pane(1)"),

@@ -10,7 +10,7 @@ from snapshotstore.records.summary import Summary
 from snapshotstore.records.times import spell_duration
 from snapshotstore.replay.timeline import StepLine
 
-SEVERITY_COLOURS = {"high": "red", "medium": "yellow", "low": "yellow"}
+SEVERITY_COLOURS = {"high": "red", "medium": "yellow", "low": "dim"}
 _WATERFALL = 12
 _WATERFALL_FROM = 84
 _DEEPEST_INDENT = 6
@@ -29,10 +29,12 @@ def short_count(count: int) -> str:
     return f"{scaled:.{1 if scaled < 9.95 else 0}f}{unit}"
 
 
-def step_row(line: StepLine, run: Summary, mark: Text, width: int) -> Text:
-    colour = "red" if line.state == "error" else KIND_COLOURS.get(line.kind, "")
+def step_row(line: StepLine, run: Summary, mark: Text, width: int, *, changed: bool, failed: bool) -> Text:
+    failed = failed or line.state == "error"
+    colour = "red" if failed else KIND_COLOURS.get(line.kind, "")
+    kind = kind_name(line.kind) + (" ✗" if failed else " ✎" if changed else "")
     number = str(line.number).rjust(len(str(run.steps)))
-    left = Text.assemble(mark, (number, "dim"), " ", (kind_name(line.kind).ljust(9), colour))
+    left = Text.assemble(mark, (number, "dim"), " ", (kind.ljust(8) + " ", f"bold {colour}" if changed else colour))
     right = Text()
     if run.input_tokens:
         right.append(f"{short_count(line.tokens.input) if line.tokens else '':>6}", "dim")
@@ -50,6 +52,7 @@ def _words(line: StepLine, room: int) -> Text:
         words.append("└ ", "dim")
     if line.kind != "model":
         words.append(text.safe(line.title) + " ")
+        words.append("⇒ " if line.outcome else "", "dim")
     elif line.prompt:
         words.append(f"“{text.one_line(line.prompt, max(room * 2 // 5, 8))}” ", "green")
     if line.state in OPEN_STATES:

@@ -26,6 +26,8 @@ _KEYS = {
     "In a run": {
         "w": "why: the evidence behind the step, and ◆ on the steps that it cites",
         "n N": "the next and previous finding (!), or match (•) during a search",
+        "e E": "the next and previous step that changed something (✎); ✗ failed",
+        "d": "diff against the most alike successful run, with ◆ where they part",
         "g": "go to a step by its number",
         "t": "where the tokens and the time went",
         "f": "fork: change this step's result and go on live",
@@ -35,7 +37,7 @@ _KEYS = {
 
 
 class Reader(View):
-    HINTS: ClassVar = {"↑↓": "scroll", "/": "search", "←": "back", "q": "quit"}
+    HINTS: ClassVar = "↑↓:scroll  /:search  ←:back  q:quit"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("slash", "search"), Binding("n", "next_match")]
 
     def __init__(self, title: str, rows: Callable[[], Iterable[Row]], highlight: str = "") -> None:
@@ -59,7 +61,7 @@ class Reader(View):
 
 
 class StepReader(Reader):
-    HINTS: ClassVar = {"↑↓": "scroll", "[ ]": "previous, next step", "/": "search", "←": "back", "q": "quit"}
+    HINTS: ClassVar = "↑↓:scroll  [ ]:previous, next step  /:search  ←:back  q:quit"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("left_square_bracket", "step(-1)"),
         Binding("right_square_bracket", "step(1)"),

@@ -32,25 +32,21 @@ from snapshotstore.tui.widgets import Picker
 if TYPE_CHECKING:
     from snapshotstore.analysis.findings import Finding
 
-Mode = Literal["step", "why", "tokens", "cues"]
+Mode = Literal["step", "why", "diff", "tokens", "cues"]
 FOLLOW_SECONDS = 0.4
+_WHOLE_RUN_ANSWERS = {"diff": answers.diff, "tokens": answers.tokens}
 
 
 class RunScreen(View):
     """Row 0 of the timeline is the run as a whole, so that each other row's index is its step's number."""
 
-    HINTS: ClassVar = {
-        "enter": "context",
-        "w": "why",
-        "n": "next finding",
-        "/": "search",
-        "f": "fork",
-        "←": "runs",
-        "?": "keys",
-    }
+    HINTS: ClassVar = "enter:context  w:why  n:finding  d:diff  /:search  f:fork  ←:runs  ?:keys"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "calm"),
         Binding("w", "mode('why')"),
+        Binding("d", "mode('diff')"),
+        Binding("e", "next_change(1)"),
+        Binding("E", "next_change(-1)"),
         Binding("t", "mode('tokens')"),
         Binding("c", "mode('cues')"),
         Binding("n", "next(1)"),
@@ -83,6 +79,7 @@ class RunScreen(View):
         self.cited: set[int] = set()
         self._studied: answers.Study | None = None
         self._first_search = search
+        self._owed_jump = 0  # a key that came before the findings did
         self._adopt(opened)
 
     def _adopt(self, opened: OpenedRun) -> None:
@@ -114,7 +111,10 @@ class RunScreen(View):
             given = self.opened.snapshot.input if self.opened.snapshot else None
             row = Text.assemble(self._mark(0), " " * len(str(run.steps)), (" run      ", "bold"))
             return row + Text("" if given is None else text.safe(brief(given)), "green")
-        return step_row(self._line(number), run, self._mark(number), width)
+        changed, failed = (
+            (number in self._studied.changing, number in self._studied.failed) if self._studied else (False, False)
+        )
+        return step_row(self._line(number), run, self._mark(number), width, changed=changed, failed=failed)
 
     def _mark(self, number: int) -> Text:
         found = self.findings.get(number)
@@ -140,6 +140,9 @@ class RunScreen(View):
         self.timeline.refresh()
         if self.mode in ("step", "cues"):
             self._show_pane(keep_place=True)
+        if direction := self._owed_jump:
+            self._owed_jump = 0
+            self.action_next(direction)
         if studied.opened is not self.opened:
             self._study()
 
@@ -151,7 +154,8 @@ class RunScreen(View):
 
     def _show_pane(self, *, keep_place: bool = False) -> None:
         self.forget("answer")
-        self.pane.border_title = Text("" if self.mode == "step" else f"{self.mode} (esc returns)")
+        place = f"step {self.number:,} of {self.timeline.count - 1:,}" if self.number else ""
+        self.pane.border_title = Text(place if self.mode == "step" else f"{self.mode} (esc returns)")
         self.cited = set()
         self.timeline.refresh()
         if self.mode == "step":
@@ -159,7 +163,7 @@ class RunScreen(View):
         elif self.mode == "cues":
             self.pane.show(partial(answers.cue_rows, self.opened, self._studied), keep_place=keep_place)
         else:
-            ask = partial(answers.why, number=self.number) if self.mode == "why" else answers.tokens
+            ask = partial(answers.why, number=self.number) if self.mode == "why" else _WHOLE_RUN_ANSWERS[self.mode]
             if not keep_place:
                 self.pane.show(lambda: [Row(text.dim("Reading the run…"))])
             self.in_background("answer", partial(ask, self.opened), partial(self._show_answer, keep_place))
@@ -170,10 +174,12 @@ class RunScreen(View):
         self.timeline.refresh()
 
     def on_picker_moved(self) -> None:
+        self._owed_jump = 0
         if self.mode in ("tokens", "cues"):
             self.mode = "step"
         self._tell_matches()
-        self._show_pane()
+        if self.mode != "diff":
+            self._show_pane()
 
     def on_picker_chosen(self) -> None:
         title, highlight = overview.title(self.opened.summary), self.pane.highlight
@@ -210,8 +216,15 @@ class RunScreen(View):
             self._jump(self.matches, direction)
         elif self.findings:
             self._jump(sorted(self.findings), direction)
+        elif self._studied:
+            self.say("This run has no findings.")
         else:
-            self.say("This run has no findings." if self._studied else "Still looking for findings…")
+            self._owed_jump = direction
+
+    def action_next_change(self, direction: int) -> None:
+        if self._studied and not self._studied.changing:
+            self.say("No step is known to have changed anything.")
+        self._jump(sorted(self._studied.changing if self._studied else ()), direction)
 
     def _jump(self, numbers: list[int], direction: int) -> None:
         if numbers:

@@ -30,15 +30,7 @@ _LONGEST_PREVIEWED = 1000
 class RunsScreen(View):
     """Starts on the run `around`. With `family`, lists that run's session, or without one its relatives."""
 
-    HINTS: ClassVar = {
-        "enter": "open",
-        "/": "search",
-        "s": "session",
-        "c": "cues",
-        "^r": "refresh",
-        "?": "keys",
-        "q": "quit",
-    }
+    HINTS: ClassVar = "enter:open  /:search  s:session  c:cues  ctrl+r:refresh  ?:keys  q:quit"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("slash", "search"),
         Binding("s", "family"),

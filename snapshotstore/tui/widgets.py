@@ -21,7 +21,7 @@ _FARTHEST_JUMP = 20_000
 
 
 class Lines(ScrollView):
-    DEFAULT_CSS = "Lines { overflow-x: hidden; scrollbar-size-vertical: 1; scrollbar-gutter: stable; }"
+    DEFAULT_CSS = "Lines { overflow-x: hidden; scrollbar-size: 0 1; scrollbar-gutter: stable; }"
 
     @property
     def room(self) -> int:
