@@ -50,7 +50,9 @@ class Action(Struct, kw_only=True, eq=False):
 
     @property
     def changed(self) -> bool:
-        return self.effect.changes and (self.failure is None or bool(self.files))
+        # In "write the file, then test it", a failure is the test's.
+        wrote_first = self.script and self.script.bodies and self.script.writes and len(self.script.commands) > 1
+        return self.effect.changes and (self.failure is None or bool(self.files or wrote_first))
 
     @property
     def output(self) -> str:

@@ -6,6 +6,8 @@ from typing import Any
 
 from msgspec import Struct
 
+UNNAMED_FILE = "a file"
+"""Stands for one whose name a program works out as it runs."""
 _HEREDOC = re.compile(r"(?<!<)<<-?[ \t]*(['\"]?)(\w+)\1([^\n]*)\n(.*?)(?:^[ \t]*\2[ \t\r]*$|\Z)", re.S | re.M)
 _TOKEN = re.compile(
     r"""(?P<comment>\#[^\n]*)|(?P<redirect>[\d&]?>>?&?)|(?P<end>[;&|\n()]+)"""
@@ -94,12 +96,12 @@ def read_script(command: str) -> Script:
 
 
 def files_written_by(code: str) -> list[str]:
-    """The files that a program's text opens for writing. One that it does not name outright is "a file"."""
+    """The files that a program's text opens for writing."""
     if "open(" not in code and "write" not in code:
         return []
     names = dict(_ASSIGNED.findall(code))
     targets = ("".join(groups).strip() for groups in _CODE_WRITES.findall(code))
-    return [target.strip("'\"") if target[:1] in "'\"" else names.get(target, "a file") for target in targets]
+    return [target.strip("'\"") if target[:1] in "'\"" else names.get(target, UNNAMED_FILE) for target in targets]
 
 
 def _add_command(script: Script, words: list[str]) -> None:

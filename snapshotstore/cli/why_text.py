@@ -95,7 +95,12 @@ def _lay_out(page: _Page, answer: Explanation) -> None:
         page.heading(f"A successful run, {contrast.run_id[: text.SHORT_ID]}", f"same task, {alike}")
         for line in contrast.lines[: page.room]:
             page.add("  ", line, 2)
-    _findings(page, [finding for finding in answer.findings if finding.message not in answer.headline], -1)
+    others = [finding for finding in answer.findings if finding.message not in answer.headline]
+    minor = [each for each in others if page.room and each.severity == "low" and each.step != answer.step]
+    _findings(page, [finding for finding in others if finding not in minor], -1)
+    if minor:
+        page.lines += [""] * (len(minor) == len(others))
+        page.add("  " * (len(minor) < len(others)), f"{text.plural(len(minor), 'minor finding')}: see --all.", dim=True)
     page.lines += [""] * bool(answer.limits)
     for limit in answer.limits:
         page.add("", limit, 2, dim=True)

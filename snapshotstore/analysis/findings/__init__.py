@@ -4,12 +4,14 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from snapshotstore.analysis.findings.conduct import false_successes, skipped_checks
+from snapshotstore.analysis.findings.checks import skipped_checks
+from snapshotstore.analysis.findings.churn import churn
+from snapshotstore.analysis.findings.claims import false_successes
 from snapshotstore.analysis.findings.decisions import uncertain_decisions
 from snapshotstore.analysis.findings.finding import KINDS, SEVERITIES, Finding
 from snapshotstore.analysis.findings.grounding import dropped_results, ungrounded_values
 from snapshotstore.analysis.findings.memory import memory_uses, stale_reads
-from snapshotstore.analysis.findings.repetition import churn, loops, stalls
+from snapshotstore.analysis.findings.repetition import loops, stalls
 from snapshotstore.analysis.findings.unused import unused_results
 from snapshotstore.analysis.provenance.tracing import Tracer
 from snapshotstore.analysis.story import Story
@@ -52,5 +54,7 @@ def ranked(findings: Iterable[Finding]) -> list[Finding]:
     for finding in findings:
         counts[finding.severity, finding.kind] += 1
         turn = counts[finding.severity, finding.kind]
-        keyed.append(((SEVERITIES.index(finding.severity), turn, KINDS.index(finding.kind)), finding))
+        # A low finding of a weighty kind is one that was explained away, such as a guessed path that was right.
+        order = KINDS.index(finding.kind) * (-1 if finding.severity == "low" else 1)
+        keyed.append(((SEVERITIES.index(finding.severity), turn, order), finding))
     return [finding for _, finding in sorted(keyed, key=lambda pair: pair[0])]

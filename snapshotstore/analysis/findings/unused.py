@@ -11,6 +11,7 @@ from snapshotstore.analysis.story import Source, Story
 from snapshotstore.providers.messages import content_text
 
 _FEWEST_NEW_WORDS = 3
+_FEWEST_NEW_WORDS_OF_OUTPUT = 6
 
 
 def unused_results(tracer: Tracer) -> Iterator[Finding]:
@@ -27,7 +28,7 @@ def unused_results(tracer: Tracer) -> Iterator[Finding]:
         if read.asked_at and read not in shown and read.step < last_turn and not _reached(tracer, source):
             unseen.append(read)
         elif (
-            len(new) >= _FEWEST_NEW_WORDS
+            len(new) >= (_FEWEST_NEW_WORDS_OF_OUTPUT if read.command else _FEWEST_NEW_WORDS)
             and (read.step < last_turn or story.snapshot.output is not None)
             and by_code.isdisjoint(new)
             and not _taken_up(tracer, source, new)

@@ -223,17 +223,18 @@ class Tracer:
     def nearest(self, value: Value, moment: Moment) -> str | None:
         """A slip of one or two characters leaves one half of a name intact."""
         name = str(value.value).rpartition("/")[2]
-        if value.shape not in ("identifier", "path") or not 5 <= len(name) <= 80:
+        is_path = value.shape == "path" and "." in name
+        if not (is_path or value.shape == "identifier") or not 5 <= len(name) <= 80:
             return None
-        text, middle = name.lower(), len(Path(name).stem if value.shape == "path" else name) // 2
+        text, middle = name.lower(), len(Path(name).stem if is_path else name) // 2
         candidates: dict[str, str] = {}
         for source, lowered in zip(self.story.sources[: moment.known], self.index.texts, strict=False):
-            for half in (text[: max(middle, 3)], text[middle + 1 :]) if source.kind != "model" else ():
+            for half in (text[: max(middle, 3)], text[middle + 1 :]) if source.kind != "model" or is_path else ():
                 for at in islice(_places(lowered, half), 50):
                     for word in _NAME.findall(lowered[max(at - len(text) - 1, 0) : at + len(text) + 2]):
                         if half in word and abs(len(word) - len(text)) <= 1 and word != text:
                             candidates.setdefault(word, source.value)
-        close = difflib.get_close_matches(text, candidates, n=1, cutoff=0.87 if value.shape == "path" else 0.8)
+        close = difflib.get_close_matches(text, candidates, n=1, cutoff=0.85 if is_path else 0.8)
         spelt = re.search(re.escape(close[0]), str(candidates[close[0]]), re.I) if close else None
         return spelt[0] if spelt else None
 

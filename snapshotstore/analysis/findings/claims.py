@@ -1,0 +1,102 @@
+"""Success that was claimed over a failed or empty result. The phrases are English."""
+
+import re
+from collections.abc import Iterator
+
+from snapshotstore.analysis.actions import Action, clip
+from snapshotstore.analysis.findings.finding import Finding
+from snapshotstore.analysis.story import Story
+from snapshotstore.providers.messages import content_text
+
+_DONE = (
+    "booked|cancell?ed|updated|changed|processed|issued|sent|refunded|created|deleted|removed|added|completed?|confirmed"
+    "|applied|saved|fixed|resolved|submitted|scheduled|placed|deployed|upgraded|transferred|modified|paid|done"
+)
+_WORKS = (
+    r"\bsuccess(?:ful(?:ly)?)?\b|\bsucceeded\b|\ball set\b|^done\b|\bwent through\b|\bwork(?:s|ed)\b"
+    r"|\b(?:is|are)(?: now)? (?:complete|confirmed|fixed|resolved|done|working|passing|on its way)\b"
+    r"|\btests? (?:all |now )?pass\b|\bpass(?:ed|es)\b(?! (?:to|in|into|as|the|a|an|it|through|by|down|from|`))"
+)
+_WAS_DONE = (
+    rf"\b(?:has|have|'s|'ve)(?: now)? been (?:{_DONE})\b|\b(?:i|we)(?: have|'ve)?(?: now| just)? (?:{_DONE})\b"
+    rf"|\b(?:(?:is|are) now|was|were) (?:{_DONE})\b|^(?:\w+ )?(?:{_DONE})\b"
+)
+_FOUND = r"\b(?:i|we)(?: have|'ve)? (?:found|located|retrieved)\b|\bhere (?:is|are) (?:the|your)\b"
+_ADMISSION = re.compile(
+    r"\b(?:fail\w*|errors?|unable|cannot|unfortunately|sorry|apolog\w+|however|but|except|not|no|none|instead|already"
+    r"|problem|exception|empty|missing|expected|unrelated|reproduce[sd]|crash\w*|traceback|\w+error)\b|n['’]t\b",
+    re.I,
+)
+_HEDGE = re.compile(
+    r"\b(?:if|once|when|will|would|should|might|may have|to (?:ensure|verify|confirm|check|see)|make sure|let)\b", re.I
+)
+_HARMLESS = re.compile(
+    r"\b(?:do not|don't) hesitate|\b(?:no|without) (?:\w+ )?(?:error|problem|charge|cost|fee)s?", re.I
+)
+_FAILURE = re.compile(r"\bfail|\bexcept", re.I)
+_OPENING_SENTENCES = 6
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
+
+
+def false_successes(story: Story) -> Iterator[Finding]:
+    """Looks at the next thing said after each failed or empty result, unless a later call made up for it."""
+    speeches = [(number, turn.message.text) for number, turn in story.turns.items() if turn.message.text.strip()]
+    steps, output = len(story.snapshot.steps), story.snapshot.output
+    if isinstance(output, str | dict) and (
+        not speeches or (story.actions and story.actions[-1].step > speeches[-1][0])
+    ):
+        speeches.append((steps + 1, content_text(output)))
+    waiting = iter(story.actions)
+    action, unspoken = next(waiting, None), list[Action]()
+    reported = set()
+    for number, text in speeches:
+        since, unspoken = unspoken, []
+        while action and action.step < number:
+            since.append(action)
+            action = next(waiting, None)
+        if (bad := _unmended(since)) is None:
+            continue
+        prose = _HARMLESS.sub("", text[:4000].partition("```")[0].removeprefix("THOUGHT:"))
+        if (claim := _claim(prose, bad, since)) and not (bad.command and bad.failure in reported):
+            reported.add(bad.failure)
+            outcome = f"failed ({bad.failure})" if bad.failure else "returned nothing"
+            where = "the run's output" if number > steps else f"step {number}"
+            message = f'{bad.spelled(60)} {outcome}, yet {where} says "{clip(claim, 110)}"'
+            serious = bad.failure and (number == speeches[-1][0] or not bad.command)
+            yield Finding("false_success", bad.step, message, "high" if serious else "medium", (min(number, steps),))
+        elif bad.effect.changes and not bad.command and not _ADMISSION.search(prose):
+            unspoken = [bad]
+
+
+def _unmended(actions: list[Action]) -> Action | None:
+    """A call that the model made after seeing a failure may have mended it; one made alongside it cannot have."""
+    mended: dict[str, int | None] = {}
+    changed = any(action.changed and not action.command for action in actions)
+    for action in reversed(actions):
+        if action.failure:
+            retried = action.name in mended and (action.asked_at is None or mended[action.name] != action.asked_at)
+            if not retried and (action.effect.changes or not changed):
+                return action
+        elif action.empty and not (action.effect.changes or action.command):
+            # A tool that never has anything to say returns None or "".
+            if action.output and not (mended or changed):
+                return action
+        elif action.answered:
+            mended.setdefault(action.name, action.asked_at)
+    return None
+
+
+def _claim(prose: str, bad: Action, since: list[Action]) -> str | None:
+    """The sentence that claims success, unless the speaker has owned up by then."""
+    # Where something else did succeed, the claim may be about that, and the admission may follow it.
+    if any(action.changed and action is not bad for action in since) and _ADMISSION.search(prose):
+        return None
+    phrases = [_WORKS] if bad.command else [_WORKS, _WAS_DONE] if bad.effect.changes else [_WORKS, _WAS_DONE, _FOUND]
+    for sentence in [part.strip() for part in _SENTENCE_END.split(prose) if part.strip()][:_OPENING_SENTENCES]:
+        claimed = re.search("|".join(phrases), sentence, re.I)
+        if _ADMISSION.search(sentence[: claimed.end()] if claimed else sentence):
+            return None
+        if claimed and not _HEDGE.search(sentence[: claimed.start()]) and not sentence.endswith("?"):
+            # "The new tests pass, and the two failures are old" owns up too.
+            return None if _FAILURE.search(prose if "fail" in (bad.failure or "").lower() else sentence) else sentence
+    return None
