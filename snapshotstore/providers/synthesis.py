@@ -31,8 +31,14 @@ def reply_body(api: Api, response: Any, model: str | None) -> Json:
         item = {"type": "message", "id": "msg_fork", "role": "assistant", "status": "completed", "content": [part]}
         details = {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
         return {
-            "id": "resp_fork", "object": "response", "created_at": 0, "model": model, "status": "completed",
-            "parallel_tool_calls": True, "tool_choice": "auto", "tools": [],
+            "id": "resp_fork",
+            "object": "response",
+            "created_at": 0,
+            "model": model,
+            "status": "completed",
+            "parallel_tool_calls": True,
+            "tool_choice": "auto",
+            "tools": [],
             "output": response if text is None else [item],
             "usage": {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0, **details},
         }
@@ -40,7 +46,11 @@ def reply_body(api: Api, response: Any, model: str | None) -> Json:
         content = response["content"] if text is None else text
         blocks: Any = [{"type": "text", "text": content}] if isinstance(content, str) else content
         return {
-            "id": "msg_fork", "type": "message", "role": "assistant", "model": model, "content": blocks,
+            "id": "msg_fork",
+            "type": "message",
+            "role": "assistant",
+            "model": model,
+            "content": blocks,
             "stop_reason": "tool_use" if any(block["type"] == "tool_use" for block in blocks) else "end_turn",
             "usage": {"input_tokens": 0, "output_tokens": 0},
         }

@@ -3,10 +3,9 @@
 import difflib
 import functools
 import json
-import os
 import re
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from snapshotstore.capture.shadow import unchanged
@@ -71,11 +70,11 @@ class Difference(NamedTuple):
         """Only the lines that changed, and of a long line only the part around the change."""
         quoted = type(self.recorded) is not type(self.actual) or str(self.recorded).split() == str(self.actual).split()
         old, new = (_shown(value, quoted).split("\n") for value in self[1:])
-        start = len(os.path.commonprefix([old, new]))
+        start = _shared(old, new)
         old, new = old[start:], new[start:]
-        end = len(os.path.commonprefix([old[::-1], new[::-1]]))
+        end = _shared(old[::-1], new[::-1])
         old, new = old[: len(old) - end], new[: len(new) - end]
-        skip = max(len(os.path.commonprefix([old[0], new[0]])) - _WIDTH // 3, 0) if old and new else 0
+        skip = max(_shared(old[0], new[0]) - _WIDTH // 3, 0) if old and new else 0
         lines = []
         for sign, side in (("-", old), ("+", new)):
             for index, line in enumerate(side[:_LINES]):
@@ -83,6 +82,12 @@ class Difference(NamedTuple):
                 lines.append(f"{sign} {line[:_WIDTH]}{'…' if len(line) > _WIDTH else ''}")
             lines += [f"{sign} … {len(side) - _LINES} more lines"] if len(side) > _LINES else []
         return "\n".join(lines)
+
+
+def _shared(old: Sequence[str], new: Sequence[str]) -> int:
+    """How many items both start with."""
+    pairs = enumerate(zip(old, new, strict=False))
+    return next((index for index, (one, other) in pairs if one != other), min(len(old), len(new)))
 
 
 def _shown(value: Any, quoted: bool) -> str:

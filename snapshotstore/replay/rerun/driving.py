@@ -93,7 +93,7 @@ def perform(
     return error
 
 
-def wait_for_threads(before: set[threading.Thread], seconds: float) -> None:
+def wait_for_threads(before: set[threading.Thread], seconds: float | None) -> None:
     """A thread that the code left running would otherwise call the real tools. A pool's tasks carry their run."""
     pooled = getattr(sys.modules.get("concurrent.futures.thread"), "_threads_queues", ())
     for thread in set(threading.enumerate()) - before:
