@@ -72,13 +72,14 @@ class History:
     def extend(self, step: int, kept: list[int | None], added: list[Any]) -> tuple[int, Parts]:
         """Like `describe`, for a call that sent a slice of the latest call's messages, then these. Remembers none."""
         conversation = self._conversations[0]
-        parts: Parts = [kept, *(self._append(conversation, message) for message in added)]
+        parts: Parts = [kept, *(self._append(conversation, message, shadowed=False) for message in added)]
         base, conversation.step, conversation.ids, conversation.shadows = conversation.step, step, [], []
         self._values.packer.flags |= conversation.flags
         return base, parts
 
-    def _append(self, conversation: _Conversation, message: Any) -> int:
-        number, copy = self._response if unchanged(self._response[1], message) else self._values.share(message)
+    def _append(self, conversation: _Conversation, message: Any, *, shadowed: bool = True) -> int:
+        resent = unchanged(self._response[1], message)
+        number, copy = self._response if resent else self._values.share(message, shadowed)
         conversation.ids.append(number)
         conversation.shadows.append(copy)
         if self._values.flags:

@@ -104,14 +104,14 @@ class SharedValues:
             self._encoded[data] = number
         return number
 
-    def share(self, value: Any) -> tuple[int, Any]:
+    def share(self, value: Any, shadowed: bool = True) -> tuple[int, Any]:
         """The value's number and its shadow."""
         packer = self.packer
         earlier, packer.flags = packer.flags, 0
         data = dumps(packer.pack(value))
         flags = packer.flags
         packer.flags |= earlier
-        return self._share_encoded(data, flags), UNKNOWN if flags & LOSSY else shadow(value)
+        return self._share_encoded(data, flags), UNKNOWN if flags & LOSSY or not shadowed else shadow(value)
 
     def share_tools(self, tools: Any) -> int:
         packed = self._recurring.tools(tools)

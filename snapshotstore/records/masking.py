@@ -15,7 +15,8 @@ FIELD_NAMES = (
     *("password", "passwd", "passphrase", "secret", "client_secret", "api_secret", "cookie", "set_cookie"),
     *("access_token", "refresh_token", "id_token", "auth_token", "api_token", "bearer_token", "aws_session_token"),
 )
-_STEMS = ("key", "token", "secret", "pass(?:word|wd|phrase)", "authorization", "cookie")
+_KEY_STEM = "key(?:(?<=[ites]key)|(?<=[ites][-_]key))"  # after api, secret, private or access; code is full of others
+_STEMS = (_KEY_STEM, "token", "secret", "pass(?:word|wd|phrase)", "authorization", "cookie")
 
 # A word start, which in escaped text may follow a written-out "\n" or "%20".
 _START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
