@@ -24,6 +24,7 @@ _WATCH_REST = 4  # times as long as the last import took, so that a huge transcr
 _PROBLEMS_SHOWN = 50
 _NOT_ADDED = {
     "present": "already stored",
+    "downgraded": "imported earlier, and since downgraded to a summary",
     "superseded": "already stored in a later state",
     "erased": "erased earlier, and not brought back",
 }

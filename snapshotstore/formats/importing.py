@@ -44,7 +44,7 @@ class ImportedRun(Struct):
     file: str
     format: str
     outcome: str
-    """One of "added", "present", "erased" and "superseded"."""
+    """One of "added", "present", "downgraded" (present, but only its summary), "erased" and "superseded"."""
     supersedes: list[str] = []
 
 
@@ -75,8 +75,14 @@ def import_files(
     report = batch.result
     replaced = {run_id for run in report.runs for run_id in run.supersedes}
     added = (run.id for run in report.runs if run.outcome == "added" and run.id not in replaced)
-    deadlines = (found.summary.deadlines.full for found in map(store.reader.locate, islice(added, 1)) if found)
+    # Without keep rules, every run of one import has the lifetime of the first.
+    sample = added if store.config.retention.rules() else islice(added, 1)
+    deadlines = (found.summary.deadlines.full for found in map(store.reader.locate, sample) if found)
     report.whole_until = min(deadlines, default=None)
+    for run in report.runs:
+        found = store.reader.locate(run.id) if run.outcome == "present" else None
+        if found and found.summary.tier_at(store.now()) != "full":
+            run.outcome = "downgraded"
     return report
 
 

@@ -20,7 +20,7 @@ from snapshotstore.formats.importers.common import (
 )
 from snapshotstore.formats.importers.steplog import StepLog
 from snapshotstore.formats.sources import Source
-from snapshotstore.providers.messages import read_message
+from snapshotstore.providers.messages import Message, ToolCall, ToolResult, read_message
 from snapshotstore.providers.shapes import Json, decode_json, first, mapping, string
 from snapshotstore.records.drafts import RunDraft, StepDraft
 from snapshotstore.records.jsonio import dumps
@@ -47,6 +47,14 @@ def recognises(record: Any) -> bool:
 
 def _is_spoken(line: Json) -> bool:
     return line.get("type") in ("user", "assistant") and isinstance(line.get("message"), dict)
+
+
+def _read_user(message: Json) -> Message:
+    """Most of these lines are one tool result, which is quicker to read here than with the general reader."""
+    match message.get("content"):
+        case [{"type": "tool_result", "tool_use_id": str(call_id), "content": content} as block]:
+            return Message("tool", tool_results=[ToolResult(call_id, None, content, block.get("is_error") is True)])
+    return read_message(message)
 
 
 class _Outline:
@@ -208,16 +216,19 @@ class _Reader:
         step.duration = between(self._asked_at and step.started, at)
         content, blocks = message.get("content") or [], step.fields["response"]["content"]
         given = [{"type": "text", "text": content}] if isinstance(content, str) else content
-        new = [block for block in given if block not in blocks]
-        blocks += new
-        said = read_message({"role": "assistant", "content": new})
-        log.ask(said.tool_calls, at)
-        waits = any(mapping(block).get("type") == "tool_use" for block in blocks)
-        run.output, run.status, run.error = said.text or run.output, "interrupted" if waits else "success", None
+        for block in given:
+            if block not in blocks:
+                blocks.append(block)
+                if (kind := block.get("type")) == "tool_use":
+                    log.ask([ToolCall(block.get("id"), string(block.get("name")), block.get("input"))], at)
+                elif kind == "text":
+                    run.output = block.get("text") or run.output
+        waits = any(block.get("type") == "tool_use" for block in blocks)
+        run.status, run.error = "interrupted" if waits else "success", None
 
     def _user(self, line: Json, at: datetime | None) -> None:
         log, message = self._log, line["message"]
-        said, self._asked_at = read_message(message), at
+        said, self._asked_at = _read_user(message), at
         held = bool(said.tool_results) and not (said.text or said.attachments)
         for result in said.tool_results:
             if (step := log.answer(result, at)) is None:

@@ -17,8 +17,8 @@ from snapshotstore.formats.importers.common import (
 )
 from snapshotstore.formats.importers.steplog import StepLog
 from snapshotstore.formats.sources import Source
-from snapshotstore.providers.messages import is_output_item, read_message
-from snapshotstore.providers.shapes import Json, at, first, items, mapping, string
+from snapshotstore.providers.messages import Message, ToolCall, ToolResult, is_output_item, read_message
+from snapshotstore.providers.shapes import Json, at, items, mapping, parsed, string
 from snapshotstore.records.drafts import RunDraft, StepDraft
 
 _LINE_TYPES = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
@@ -50,7 +50,7 @@ def _lines(source: Source) -> Iterator[tuple[str, Json, datetime | None]]:
     for record in source.records():
         for line in record if type(record) is list else (record,):
             line = line if type(line) is dict else {"value": line}
-            kind = string(first(line, "type", "record_type"))
+            kind = string(line.get("type") or line.get("record_type"))
             if type(payload := line.get("payload")) is not dict:
                 is_item = "role" in line or is_output_item(line) or kind.endswith("_output")
                 kind, payload = "session_meta" if _is_bare_header(line) else "response_item" if is_item else kind, line
@@ -59,6 +59,18 @@ def _lines(source: Source) -> Iterator[tuple[str, Json, datetime | None]]:
 
 def _is_by_model(item: Json) -> bool:
     return item.get("role") == "assistant" or is_output_item(item)
+
+
+def _read_item(item: Json) -> Message:
+    """The commonest items are quicker to read here than with the general reader."""
+    match item:
+        case {"type": "function_call_output", "call_id": str(call_id), "output": str(output)}:
+            return Message("tool", tool_results=[ToolResult(call_id, None, output)])
+        case {"type": "function_call", "call_id": str(call_id), "name": str(name), "arguments": str(arguments)}:
+            return Message("assistant", tool_calls=[ToolCall(call_id, name, parsed(arguments or "{}"))])
+        case {"role": "assistant", "content": [{"text": str(text)}]}:
+            return Message("assistant", text)
+    return read_message(item)
 
 
 class _Outline:
@@ -187,8 +199,8 @@ class _Reader:
             self._log.event(kind or "untyped line", payload, when)
 
     def _item(self, item: Json, when: datetime | None) -> None:
-        log, said, kind = self._log, read_message(item), string(item.get("type"))
-        if _is_by_model(item):
+        log, said, kind = self._log, _read_item(item), string(item.get("type"))
+        if said.role == "assistant":
             step = log.reply
             if step is None or (self._answered and not (self._counted_early and said.tool_calls)):
                 step = self._open_call(when)

@@ -50,7 +50,7 @@ def _draft(record: Json, messages: list[Json], batch: Batch) -> RunDraft:
     if not info.get("exit_status") and messages and messages[-1].get("role") == "exit":
         info = info | mapping(messages[-1].get("extra"))
     exit_status = string(info.get("exit_status"))
-    status = _STATUSES.get(exit_status, "error") if info else "success"
+    status = _STATUSES.get(exit_status, "error") if info or "info" in record else "success"
     records = [*messages, info] if exit_status else messages
     run_id, source = identity(batch, ("mini-swe-agent", task, messages[:2]), records, finished=status != "interrupted")
     made = (moment(at(message, ("extra", "response", "created"))) for message in messages)
