@@ -1,6 +1,7 @@
 """What the commands share: the store, the filters, `--json` and confirmation."""
 
 import functools
+import re
 import sys
 import threading
 from collections.abc import Callable
@@ -80,13 +81,11 @@ def print_json(value: Any, *, compact: bool = False) -> None:
 
 
 def json_text(value: Any, *, indent: int = 0) -> str:
-    return to_json(value, indent=indent).translate(_JSON_ESCAPES)
+    return _ACTED_ON.sub(lambda match: f"\\u{ord(match[0]):04x}", to_json(value, indent=indent))
 
 
 # JSON allows these as they are, but a terminal would act on them.
-_JSON_ESCAPES = {
-    code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), *range(0x2028, 0x202F), *range(0x2066, 0x206A))
-}
+_ACTED_ON = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def parse_tags(ctx: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:

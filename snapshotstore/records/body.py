@@ -76,7 +76,7 @@ class Body:
             self.started = from_micros(self.header["started"])
         except (ValueError, LookupError, TypeError) as error:
             raise DamagedSnapshot(f"its lines cannot be read ({error})") from error
-        self.step_count = len(self._lines.starts)
+        self.step_count, self.size = len(self._lines.starts), self._lines.bytes_parsed
         # An exception after `finish` adds a second line, which has the last word.
         self.ending = {name: item for note in self.notes("finish") for name, item in note.items()}
         self._finish = restore
