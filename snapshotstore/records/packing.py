@@ -190,8 +190,8 @@ class Packer:
             text = b64encode(self.masked(bytes(value).decode("latin-1")).encode("latin-1")).decode()
             return {"$": "bytearray" if cls is bytearray else "bytes", "v": self._base64(text)}
         if cls in (datetime, date, time):
-            zone = getattr(getattr(value, "tzinfo", None), "key", None)
-            return {"$": cls.__name__, "v": value.isoformat()} | ({"zone": zone} if zone else {})
+            more = {"zone": getattr(getattr(value, "tzinfo", None), "key", None), "fold": getattr(value, "fold", 0)}
+            return {"$": cls.__name__, "v": value.isoformat()} | {name: part for name, part in more.items() if part}
         if cls is timedelta:
             return {"$": "timedelta", "v": [value.days, value.seconds, value.microseconds]}
         if cls is complex or type_name(cls) in _SCALARS:
@@ -207,7 +207,8 @@ class Packer:
         return self._large_text(text) if len(text) >= LARGE_TEXT and self.masker.text(text) is text else text
 
     def _instance(self, value: Any, depth: int) -> Any:
-        cls, more = type(value), {}
+        cls = type(value)
+        more: dict[str, Any] = {}
         if isinstance(value, Enum):
             tag, content = "enum", value.value
         elif hasattr(cls, "__pydantic_validator__") and hasattr(value, "__pydantic_fields_set__"):

@@ -42,7 +42,6 @@ _SIMPLE: dict[str, Callable[[Any], Any]] = {
     "bytes": b64decode,
     "bytearray": lambda text: bytearray(b64decode(text)),
     "date": date.fromisoformat,
-    "time": time.fromisoformat,
     "timedelta": lambda parts: timedelta(*parts),
     "decimal": lambda text: import_module("decimal").Decimal(text),
     "fraction": lambda text: import_module("fractions").Fraction(text),
@@ -106,8 +105,8 @@ def restore(tag: str, node: dict[str, Any]) -> Any:
     if tag == "lossy":
         return node["items"] if "items" in node else Lossy(node["type"], content)
     try:
-        if tag == "datetime":
-            moment = datetime.fromisoformat(content)
+        if tag in ("datetime", "time"):
+            moment = (datetime if tag == "datetime" else time).fromisoformat(content).replace(fold=node.get("fold", 0))
             return _in_zone(moment, node["zone"]) if "zone" in node else moment
         if tag in _SIMPLE:
             return _SIMPLE[tag](content)
@@ -120,9 +119,9 @@ def restore(tag: str, node: dict[str, Any]) -> Any:
         return content
 
 
-def _in_zone(moment: datetime, zone: str) -> datetime:
+def _in_zone(moment: datetime | time, zone: str) -> datetime | time:
     try:
-        return moment.astimezone(import_module("zoneinfo").ZoneInfo(zone))
+        return moment.replace(tzinfo=import_module("zoneinfo").ZoneInfo(zone))
     except KeyError:
         return moment
 

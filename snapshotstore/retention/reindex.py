@@ -14,6 +14,8 @@ from snapshotstore.storage.objects import MARK_KINDS, STORED_TIERS, ObjectVanish
 from snapshotstore.storage.tombstones import Tombstones
 from snapshotstore.storage.vault import Vault
 
+_CAUGHT_UP = "caught up"
+
 
 class ReindexReport(Struct):
     seen: int = 0
@@ -138,7 +140,13 @@ def catch_up(vault: Vault, tombstones: Tombstones | None = None, *, only_new: bo
         forget_runs(vault, dropped)
         report.added, report.updated = report.added + len(added), report.updated + len(updated)
         report.dropped += len(dropped)
+    vault.catalog.history.set_state("archive", {_CAUGHT_UP: now.isoformat()})
     return report
+
+
+def last_caught_up(vault: Vault) -> datetime | None:
+    moment = vault.catalog.history.state("archive").get(_CAUGHT_UP)
+    return datetime.fromisoformat(moment) if moment else None
 
 
 def _remove_stray_marks(vault: Vault, pair: Pair, marks: Marks, now: datetime) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import random
 import time
 from collections.abc import Generator
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from msgspec import Struct, field
 
@@ -14,11 +14,13 @@ from snapshotstore.retention.downgrade import Change, downgrade
 from snapshotstore.retention.erasure import carry_out_tombstones
 from snapshotstore.retention.jobs import Notify, run_job
 from snapshotstore.retention.marks import refresh_entry
+from snapshotstore.retention.reindex import catch_up, last_caught_up
 from snapshotstore.retention.removal import BATCH
 from snapshotstore.storage.reading import Reader
 from snapshotstore.storage.sealing import Sealing
 from snapshotstore.storage.vault import Vault
 
+_CATCH_UP_EVERY = timedelta(days=1)
 _LISTED = 1000
 _SHORT_BATCH = 50
 
@@ -88,6 +90,8 @@ def _sweep(vault: Vault, now: datetime, seconds: float | None) -> SweepReport:
     report.erased, failures = carry_out_tombstones(vault)
     report.failures |= failures
     _notice_releases(vault)
+    if _should_catch_up(vault, now, brief=seconds is not None):
+        report.failures |= catch_up(vault, only_new=True).damaged
     with contextlib.closing(_due_batches(vault, now, BATCH if seconds is None else _SHORT_BATCH)) as batches:
         for batch in batches:
             result = downgrade(vault, batch, now)
@@ -113,6 +117,14 @@ def _seal_leftovers(vault: Vault, report: SweepReport, now: datetime) -> None:
                 "its journal is overdue and was recorded for another archive; sweep with that configuration, "
                 "or move it to this archive with `snapstore check --repair`"
             )
+
+
+def _should_catch_up(vault: Vault, now: datetime, *, brief: bool) -> bool:
+    """A run that no catalog lists would never expire. Listing a shared archive is too much for a brief turn."""
+    last = last_caught_up(vault)
+    if brief:
+        return last is None and vault.address == "home"
+    return last is None or not last <= now < last + _CATCH_UP_EVERY
 
 
 def _notice_releases(vault: Vault) -> None:

@@ -126,6 +126,7 @@ class Vault:
         if known is None and identity and not catalog.database.read_only:
             catalog.history.set_state("archive", {"id": identity}, replace=False)
             known = catalog.history.state("archive")["id"]
+            self.reminder.bring_forward(self.now())  # it may replace one that was lost
         if known not in (None, identity):
             raise ConfigError(
                 f"the catalog {catalog.database.location} indexes another archive than {self.archive.location}; "
