@@ -117,7 +117,7 @@ class Check:
         # A batch that was over within minutes is not a recurring task.
         if usual is None or busy or last.started - watch.first_seen < config.stopped_after.span:
             return
-        limit = max(usual * config.stopped_factor, config.stopped_after)
+        limit = max(usual * config.stopped_factor, float(config.stopped_after))
         if (due := _end(last) + timedelta(seconds=limit)) > self._now:
             watch.due = due
         else:
@@ -128,7 +128,7 @@ class Check:
         config, incident = self._config, self._open("hanging")
         normal = [run for run in finished if run.status != "interrupted" and not is_doubted(run)]
         usual = self._usual_longest([run.duration or 0 for run in normal]) if running else None
-        limit = incident.threshold if incident else max((usual or 0) * config.hanging_factor, config.hanging_after)
+        limit = incident.threshold if incident else max((usual or 0) * config.hanging_factor, float(config.hanging_after))
         late = [run for run in running if (self._now - run.started).total_seconds() > limit]
         if incident and not late:
             self._resolve(incident, self._now)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from math import fsum, inf, sqrt
+from collections.abc import Iterable, Sequence
+from math import comb, erfc, fsum, inf, sqrt
 from typing import NamedTuple
 
 from snapshotstore.analysis.alerts.measures import Measure, Sample
@@ -53,6 +53,9 @@ class Track:
     def _is_baseline(self, sample: Sample) -> bool:
         return self.measure.kind == "failures" or not is_doubted(sample.run)
 
+    def _baseline(self, start: int, end: int) -> Iterable[Sample]:
+        return filter(self._is_baseline, self.samples[start:end])
+
     def rise(self) -> Rise | None:
         """Whether the latest runs are over the threshold, by more than the baseline's own spread explains."""
         return next(filter(None, (self._rise_in(self.measure.window * each) for each in _WINDOW_MULTIPLES)), None)
@@ -66,24 +69,24 @@ class Track:
         if count < config.min_baseline:
             return None
         usual = first / count
-        scores = sorted(sample.score for sample in self.samples[end:])
+        scores = sorted(min(sample.score, self._cap) for sample in self.samples[end:])
         scores[-1] = scores[-2]  # so that no single run can carry a window
         if scores[-_FEWEST_RAISED] <= usual:
             return None
         if measure.counts:  # what the baseline never saw may still happen now and then
-            unseen = usual + 1
+            unseen = max(usual + 1, scores[-1])
             count, first, second, third = count + 1, first + unseen, second + unseen**2, third + unseen**3
-        if fsum(scores) / size - usual <= _margin(config.sigmas, size, count, first, second, third):
-            return None
-        before = [Sample(each.run, min(each.score, self._cap)) for each in self.samples[start:end]]
-        before = [sample for sample in before if self._is_baseline(sample)]
-        window, baseline = self.samples[end:], measure.level(before)
-        ranked = sorted(window, key=lambda sample: (sample.score, sample.run.position), reverse=True)
+        mean = fsum(scores) / size
+        if mean - usual <= _margin(config.sigmas, size, count, first, second, third):
+            worth_testing = measure.kind == "tool_calls" and mean >= measure.threshold(usual)
+            if not worth_testing or not _typical_use_rose(config.sigmas, self._baseline(start, end), scores):
+                return None
+        before, window = _ranked(self._baseline(start, end)), self.samples[end:]
+        ranked, baseline = _ranked(window), measure.level([before[1], *before[1:]])
         if measure.level([ranked[1], *ranked[1:]]) < (threshold := measure.threshold(baseline)) - 1e-9:
             return None
         behind = [sample for sample in ranked if sample.score > usual]
-        peak = max(sample.score for sample in before)
-        return Rise(measure.level(window), baseline, threshold, peak, window, behind)
+        return Rise(measure.level(window), baseline, threshold, before[0].score, window, behind)
 
     def recovered(self, runs_since: int, baseline: float, threshold: float, usual_peak: float) -> bool:
         """Back to nearer the baseline than the threshold: for one window with no unusual run, or else for two."""
@@ -94,6 +97,25 @@ class Track:
         if all(sample.score <= usual_peak + 1e-9 for sample in self.samples[-size:]):
             return True
         return runs_since >= 2 * size and level(self.samples[-2 * size :]) <= calm
+
+
+def _ranked(samples: Iterable[Sample]) -> list[Sample]:
+    return sorted(samples, key=lambda sample: (sample.score, sample.run.position), reverse=True)
+
+
+def _typical_use_rose(sigmas: float, baseline: Iterable[Sample], scores: list[float]) -> bool:
+    """Among the runs that use a tool, whether too many exceed the baseline's median (Fisher's exact test).
+
+    Where a few runs make most of the calls, this sees a lasting rise long before the mean does.
+    """
+    before, now = sorted(sample.score for sample in baseline if sample.score), [score for score in scores if score]
+    if not before:
+        return False
+    median, runs = before[len(before) // 2], len(before) + len(now)
+    high_now = sum(score > median for score in now)
+    high = high_now + sum(score > median for score in before)
+    ways = sum(comb(high, each) * comb(runs - high, len(now) - each) for each in range(high_now, len(now) + 1))
+    return ways / comb(runs, len(now)) < erfc(sigmas / sqrt(2)) / 2
 
 
 def _margin(sigmas: float, size: int, count: float, first: float, second: float, third: float) -> float:

@@ -95,7 +95,7 @@ def measures(config: AlertsConfig, runs: Sequence[Summary], stale: Mapping[str, 
         return log(max(_p95(run.latencies_ms), 1)) if run.latencies_ms else None
 
     def failed(run: Summary) -> float | None:
-        return None if (said := verdict(run)) == "unknown" else said == "bad"
+        return None if (said := verdict(run)) == "unknown" else float(said == "bad")
 
     yield per_call("response_tokens", lambda run: run.output_tokens)
     yield per_call("prompt_tokens", lambda run: run.input_tokens)
