@@ -78,9 +78,9 @@ def measure_untouched(store, source, counts, verbose):
         print(f"{finding.severity} in {outcome}: {source['id']} step {finding.step}: {finding.message}")
 
 
-def measure_planted(store, source, others, counts, verbose):
+def measure_planted(store, source, others, counts, verbose, seed):
     for plant in FAULTS:
-        case = plant(untouched(source), random.Random(source["id"] + plant.__name__), store, others)
+        case = plant(untouched(source), random.Random(source["id"] + plant.__name__ + seed), store, others)
         if case is None:
             continue
         run_id, steps = record(store, case)
@@ -98,7 +98,7 @@ def measure_planted(store, source, others, counts, verbose):
             print(f"missed: {plant.__name__} in {source['id']}, {rank}; {case.value or after[:200]}")
 
 
-def accuracy(store, corpora, halves, verbose):
+def accuracy(store, corpora, halves, verbose, seed):
     columns = {}
     for name, sources in corpora.items():
         for half in halves:
@@ -106,7 +106,7 @@ def accuracy(store, corpora, halves, verbose):
             chosen = [source for source in sources if half_of(source) == half]
             for source in chosen:
                 measure_untouched(store, source, counts, verbose)
-                measure_planted(store, source, chosen, counts, verbose)
+                measure_planted(store, source, chosen, counts, verbose, seed)
 
     def cell(counts, row):
         total = counts[row, True] + counts[row, False]
@@ -166,7 +166,7 @@ def main():
     for part in [options.only] if options.only else ["accuracy", "speed"]:
         with tempfile.TemporaryDirectory() as home, Store(home) as store:
             if part == "accuracy":
-                accuracy(store, corpora, [options.half] if options.half else HALVES, options.verbose)
+                accuracy(store, corpora, [options.half] if options.half else HALVES, options.verbose, options.seed)
             else:
                 speed(store, corpora)
         print()

@@ -148,7 +148,8 @@ def false_success(case, random, store, others):
     messages, choices = case.messages, []
     for at in calls_in(messages[:-1], changing=True if case.source["tools"] else None):
         first_sentence = re.split(r"(?<=[.!])\s", messages[at + 2].get("content") or "")[0]
-        if _SUCCESS.search(first_sentence) and not re.match(r"Error|<returncode>[^0]", messages[at + 1]["content"]):
+        is_claim = _SUCCESS.search(first_sentence) and not re.search(r"\b(?:should|If)\b", first_sentence)
+        if is_claim and not re.match(r"Error|<returncode>[^0]", messages[at + 1]["content"]):
             choices.append(at)
     if not choices:
         return None

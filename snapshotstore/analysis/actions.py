@@ -21,6 +21,7 @@ _ERROR_START = re.compile(
 )
 _WRAPPING = re.compile(r"<returncode>-?\d+</returncode>|</?(?:output|observation|stdout)>")
 _FAILED_STATUSES = ("error", "failed", "failure", "denied", "declined", "rejected", "timeout")
+_PATCHED = re.compile(r"\*\*\* (?:Add|Update) File: ([^\n\\]+)")
 _PATH_KEY = re.compile(r"(?:^|_)(?:path|file|filename)$|Path$")
 
 
@@ -78,11 +79,20 @@ class Action(Struct, kw_only=True, eq=False):
         """The files that it writes."""
         if self.files is not None:
             return [str(file.get("path")) for file in self.files]
+        if self.effect.changes and (patched := _PATCHED.findall(str(self.command or self.arguments))):
+            return patched
         if self.script:
             return [path.removeprefix("./") for path in self.script.writes]
         if self.effect.changes and isinstance(self.arguments, dict):
             return [path for key, path in self.arguments.items() if isinstance(path, str) and _PATH_KEY.search(key)]
         return []
+
+    def makes(self, path: str) -> bool:
+        """Whether it may be giving a new file that name."""
+        in_place = self.script and any(words[0] in ("sed", "perl") for words in self.script.commands)
+        if isinstance(self.arguments, dict):
+            in_place = in_place or any(key.startswith(("old", "search")) for key in self.arguments)
+        return self.changed and not in_place and path.removeprefix("./") in self.paths
 
     def spelled(self, width: int = 80) -> str:
         """The call on one line."""

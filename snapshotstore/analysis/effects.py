@@ -20,7 +20,7 @@ _CHANGING = re.compile(
     r"|post|publish|purchase|purge|push|put|reboot|refund|register|reject|remove|rename|renew|replace|reply|reschedule"
     r"|reserve|reset|restart|restore|resume|return|revert|revoke|rollback|save|scale|schedule|sell|send|set|share|ship"
     r"|start|stop|store|submit|subscribe|suspend|terminate|toggle|transfer|unlock|unsubscribe|update|upgrade|upload"
-    r"|upsert|withdraw|write|change|activate|click)(?:e?s)?"
+    r"|upsert|withdraw|write|change|activate|click|spawn)(?:e?s)?"
 )
 _READING = re.compile(
     r"(?:browse|calculate|check|compare|compute|count|describe|download|estimate|fetch|find|get|glob|grep|inspect|is"

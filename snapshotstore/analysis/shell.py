@@ -114,6 +114,7 @@ def _add_command(script: Script, words: list[str]) -> None:
         script.writes += operands
     elif program in _COPIERS:
         script.writes += operands[-1:]
+        script.removes += operands[:-1] if program == "mv" else []
     elif program in ("rm", "rmdir", "unlink"):
         script.removes += operands
     elif _INTERPRETER.fullmatch(program):

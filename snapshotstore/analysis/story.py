@@ -66,6 +66,8 @@ class Story:
         self.turns: dict[int, Turn] = {}
         self.decisions: list[DecisionStep] = []
         self.memory: list[MemoryStep] = []
+        self.has_attachments = False
+        """Whether the model was sent images or files, which cannot be searched."""
         self.carried: dict[int, list[Source]] = {}
         """What each message holds."""
         self._by_text: dict[tuple[str, str], Source] = {}
@@ -131,11 +133,15 @@ class Story:
         sees_all = kept_by_provider or (grew and (not self.turns or next(reversed(self.turns.values())).sees_all))
         message = read_response(step.response)
         message.reasoning = message.reasoning or content_text(step.reasoning)
+        # What a tool run by the provider found comes back inside the response.
+        if message.attachments:
+            self._once("result", number, "response", content_text(message.attachments)).name = "the provider's tool"
         turn = Turn(step, message, len(self.sources), sees_all, self._offered, grew, len(ids), standing)
         self.turns[number] = turn
         self._previous, self._unshown = ids, []
         # It is in a later context only if it is sent back, or the provider keeps the conversation.
         self._once("model", number, "response", _own_words(message))
+        self._once("model", number, "reasoning", message.reasoning)
         self._asked = [(call, self._action(number, turn, call.name, call.arguments)) for call in message.tool_calls]
         self._pairing.ask(self._asked)
         commands = [] if message.tool_calls or self._offered else text_actions(message.text)
@@ -169,6 +175,7 @@ class Story:
 
     def _message(self, step: int, position: int, message_id: int, *, is_reply: bool) -> None:
         message, path = read_message(self.snapshot.message(message_id)), f"messages[{position}]"
+        self.has_attachments |= bool(message.attachments) and message.role == "user"
         sources = []
         for result in message.tool_results:
             text = content_text(result.content)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -13,7 +14,7 @@ from snapshotstore.cli import text
 if TYPE_CHECKING:
     from snapshotstore.analysis.findings import Finding
     from snapshotstore.analysis.provenance.evidence import Evidence
-    from snapshotstore.analysis.why.answer import Change, Choice, Explanation
+    from snapshotstore.analysis.why.answer import Change, Choice, Explanation, Recollection, Subject
 
 T = TypeVar("T")
 _COLOURS = {"high": "red", "medium": "yellow", "low": None}
@@ -84,17 +85,20 @@ def _lay_out(page: _Page, answer: Explanation) -> None:
         inferred = any(change.effect.inferred for change in answer.changes)
         page.heading("What it changed", "inferred from names and commands" if inferred else "")
         _changes(page, answer.changes)
+    if answer.checked:
+        page.add("  ", answer.checked, 2)
     if answer.failures:
         page.heading("What it left failing")
         _changes(page, answer.failures, -1)
     if answer.evidence:
         page.heading("Where the values came from", "inferred, by matching text")
         _evidence(page, answer.evidence)
-    if contrast := answer.contrast:
+    contrast = answer.contrast
+    if contrast and (differences := [line for line in contrast.lines if line not in answer.headline]):
         alike = {"same input": "the same input", "similar": "a similar input"}.get(contrast.match, "another input")
         page.heading(f"A successful run, {contrast.run_id[: text.SHORT_ID]}", f"same task, {alike}")
-        for line in contrast.lines[: page.room]:
-            page.add("  ", line, 2)
+        for line in differences[: page.room]:
+            page.add("  ", line, 2, hang="  ")
     others = [finding for finding in answer.findings if finding.message not in answer.headline]
     minor = [each for each in others if page.room and each.severity == "low" and each.step != answer.step]
     _findings(page, [finding for finding in others if finding not in minor], -1)
@@ -107,26 +111,43 @@ def _lay_out(page: _Page, answer: Explanation) -> None:
 
 
 def _recorded(page: _Page, answer: Explanation) -> None:
-    subject = answer.subject
-    if not (subject or answer.quotes or answer.decisions):
-        return
-    page.heading("Recorded")
-    long = 2 if page.room is None or page.room < 3 else 3
+    """In the order of the steps."""
+    subject, long = answer.subject, 2 if page.room is None or page.room < 4 else 3
+    few = None if page.room is None else max(page.room - 1, 1)
+    decisions, memories = answer.decisions[::-1][:few], answer.memory[:few]
+    entries: list[tuple[int, Callable[[], None]]] = []
     for quote in answer.quotes:
-        if quote.text not in answer.headline:
-            label = _QUOTES[quote.kind] if quote.step else "input"
-            page.row([quote.step], label, quote.text, long if quote.kind in ("reasoning", "said") else long - 1)
-    for decision in page.some(answer.decisions[::-1] if page.room else answer.decisions, -1):
-        _decision(page, decision)
-    if subject and subject.kind != "decision":
-        label = {"action": "did", "model": "model said"}.get(subject.kind, subject.kind.replace("_", " "))
-        page.row([subject.step], label, subject.text, long)
-        if subject.result is not None:
-            page.row([], "failed" if subject.failed else "result", subject.result or "(empty)")
-        if subject.effect and subject.effect.changes:
-            page.row([], "effect", f"changes things ({subject.effect.basis}: {subject.effect.reason})")
+        if quote.kind not in ("reasoning", "said") or quote.text not in answer.headline:
+            label, lines = _QUOTES[quote.kind] if quote.step else "input", long - (quote.kind == "request")
+            entries.append((quote.step, partial(page.row, [quote.step], label, quote.text, lines)))
+    entries += [(each.step, partial(_decision, page, each)) for each in decisions]
+    entries += [(each.step, partial(_memory, page, each)) for each in memories]
+    if subject and subject.kind not in ("decision", "memory_read"):
+        entries.append((subject.step, partial(_subject, page, subject, long)))
+    if entries:
+        page.heading("Recorded")
+    for _, write in sorted(entries, key=lambda entry: entry[0]):
+        write()
+    if hidden := len(answer.decisions) + len(answer.memory) - len(decisions) - len(memories):
+        page.add("  ", f"… {hidden} more decisions or memories; --all shows them", dim=True)
     if answer.unused_tools:
-        page.row([], "never used", ", ".join(answer.unused_tools), 1 if subject and subject.kind == "answer" else 2)
+        page.row([], "never used", ", ".join(answer.unused_tools), long - 1)
+
+
+def _subject(page: _Page, subject: Subject, lines: int) -> None:
+    label = {"action": "did", "model": "model said"}.get(subject.kind, subject.kind.replace("_", " "))
+    page.row([subject.step], label, subject.text, lines)
+    if subject.result is not None:
+        page.row([], "failed" if subject.failed else "result", subject.result or "(empty)")
+    if subject.effect and subject.effect.changes:
+        page.row([], "effect", f"changes things ({subject.effect.basis}: {subject.effect.reason})")
+
+
+def _memory(page: _Page, memory: Recollection) -> None:
+    page.row([memory.step], "recalled", f"{memory.key} {memory.version or ''}: {memory.value}", 2)
+    if memory.newer_run and memory.newer_value is not None:
+        newer = f"{memory.newer_version}, in run {memory.newer_run[: text.SHORT_ID]}: {memory.newer_value}"
+        page.row([], "newer", newer, 2, fg="yellow")
 
 
 def _decision(page: _Page, decision: Choice) -> None:
@@ -162,14 +183,16 @@ def _evidence(page: _Page, evidence: Sequence[Evidence]) -> None:
     for each in evidence:
         origin = (each.origin.step, each.source, each.run_id, each.visible) if each.origin else None
         groups.setdefault(
-            origin or (each.shape == "identifier", each.too_short, each.claimed_at, each.nearest), []
+            origin or (each.shape == "identifier", each.too_short, each.new_name, each.claimed_at, each.nearest), []
         ).append(each)
     followed: set[object] = set()
     for group in page.some(list(groups.values()), 2):
         first, names = group[0], list(dict.fromkeys(_named(each) for each in group))
         shown = names if page.room is None else names[: 3 if len("".join(names[:3])) < 56 else 2]
         values = ", ".join(shown) + (f" and {len(names) - len(shown)} more" if names[len(shown) :] else "")
-        style: dict[str, Any] = {"fg": "red"} if first.origin is None and first.shape in ("identifier", "path") else {}
+        style: dict[str, Any] = (
+            {"fg": "red"} if not (first.origin or first.new_name) and first.shape in ("identifier", "path") else {}
+        )
         page.add("  ", f"{values} ← {_origin(first, alone=len(names) == 1)}", 2, hang="  ", **style)
         links = [link for link in first.chain if (str(link.value), link.origin) not in followed]
         followed.update((str(each.value), each.origin) for each in (*links, *group))
@@ -191,6 +214,8 @@ def _named(evidence: Evidence) -> str:
 def _origin(evidence: Evidence, *, alone: bool) -> str:
     from snapshotstore.analysis.why.headline import spell_origin
 
+    if evidence.new_name:
+        return "a new name, for a file that this call writes"
     if evidence.too_short:
         return "too short to trace"
     if evidence.origin is None:

@@ -1,6 +1,6 @@
 """One thing in a run that deserves a look."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -13,6 +13,12 @@ KINDS = (
 """Within one severity, in the order of how much each tends to explain."""
 
 
+class NewerVersion(NamedTuple):
+    run_id: str
+    step: int
+    version: str | None
+
+
 class Finding(Struct, frozen=True):
     kind: str
     step: int
@@ -22,6 +28,7 @@ class Finding(Struct, frozen=True):
     """The other steps that it rests on."""
     runs: tuple[str, ...] = ()
     """The other runs that it names."""
+    superseded_by: NewerVersion | None = None
 
 
 def spell_steps(numbers: list[int]) -> str:

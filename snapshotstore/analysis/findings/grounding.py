@@ -1,5 +1,6 @@
 """Values that came from nowhere, and facts that left the context."""
 
+import re
 from collections.abc import Iterator
 
 from snapshotstore.analysis.actions import Action, clip
@@ -9,6 +10,8 @@ from snapshotstore.analysis.provenance.values import Value, arguments_of, distin
 from snapshotstore.analysis.story import Source, Story
 from snapshotstore.providers.shapes import parsed
 
+_REFERENCE = re.compile(r"\d{3}|^[A-Z\d]{6,}$|@")
+"""A booking's code or an address, and not the name of a product that the model may simply know."""
 _EXAMINED = 30
 """Looking for a near miss reads the whole run, so it is done for the first few values alone."""
 
@@ -24,7 +27,7 @@ def ungrounded_values(tracer: Tracer) -> Iterator[Finding]:
                 if found.source not in dropped:
                     dropped.add(found.source)
                     yield _dropped(action, step, value, found)
-            elif text in reported or (action and value.shape == "path" and _is_made(action, text)):
+            elif text in reported or (action and value.shape == "path" and action.makes(text)):
                 continue
             elif found is None:
                 reported.add(text)
@@ -44,14 +47,10 @@ def _uses(tracer: Tracer) -> Iterator[tuple[Action | None, int, Moment, list[Val
     for number, turn in story.turns.items():
         if not turn.actions and "```" not in turn.message.text:
             values = distinct(values_in(turn.message.text, "answer"))
-            identifiers = [value for value in values if value.shape == "identifier"]
+            identifiers = [
+                value for value in values if value.shape == "identifier" and _REFERENCE.search(str(value.value))
+            ]
             yield None, number, Moment(turn.known, turn), identifiers
-
-
-def _is_made(action: Action, path: str) -> bool:
-    """A new file has to be given a new name."""
-    edits_in_place = action.script and any(words[0] in ("sed", "perl") for words in action.script.commands)
-    return path.removeprefix("./") in action.paths and not action.failure and not edits_in_place
 
 
 def _use(action: Action | None, value: Value) -> str:
@@ -82,8 +81,8 @@ def _unsourced(
         severity = "low"
     # Without the whole context on record, the value may well have been in the part that is missing.
     lacks = {*snapshot.missing, *(moment.turn.step.missing if moment.turn else ["messages"])}
-    if lacks & {"messages", "system_prompt", "system"} or tracer.unread_runs:
-        message += "; the record does not hold all that the agent knew"
+    if lacks & {"messages", "system_prompt", "system"} or tracer.unread_runs or tracer.story.has_attachments:
+        message += "; not all that the agent knew could be searched"
         severity = "medium" if severity == "high" else "low"
     return Finding("unsourced_value", step, message, severity, (claimed_at,) if claimed_at else ())
 

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from snapshotstore.analysis.actions import clip
-from snapshotstore.analysis.findings.finding import Finding
+from snapshotstore.analysis.findings.finding import Finding, NewerVersion
 from snapshotstore.analysis.story import Story
 from snapshotstore.records.summary import MemoryUse, Summary
 from snapshotstore.records.times import spell_duration
@@ -109,4 +109,5 @@ def _finding(read: _Use, newer: _Use, history: list[_Use], complete: bool) -> Fi
         ids = ", ".join(run_id[:12] for run_id in named[:3]) + ", …" * (len(named) > 3)
         message += f"; {count} read {use.version}, {sum(readers.values())} after it was superseded ({ids})"
     runs = (newer.run.id, *named) if newer.run is not read.run else tuple(named)
-    return Finding("stale_memory", use.step, message, "high" if newer.use.write else "medium", runs=runs)
+    superseded_by = NewerVersion(newer.run.id, newer.use.step, newer.use.version)
+    return Finding("stale_memory", use.step, message, "high" if newer.use.write else "medium", (), runs, superseded_by)

@@ -30,6 +30,7 @@ def unused_results(tracer: Tracer) -> Iterator[Finding]:
         elif (
             len(new) >= (_FEWEST_NEW_WORDS_OF_OUTPUT if read.command else _FEWEST_NEW_WORDS)
             and (read.step < last_turn or story.snapshot.output is not None)
+            and len(read.text) > len(read.signature) * (not read.command)
             and by_code.isdisjoint(new)
             and not _taken_up(tracer, source, new)
             and not _followed_up(tracer, read)
@@ -57,7 +58,10 @@ def _taken_up(tracer: Tracer, source: Source, new: set[bytes]) -> bool:
     """Whether the model was the next to use the result's new words. An ordinary word may turn up by chance."""
     sources, postings, at_once, later = tracer.story.sources, tracer.index.postings, 0, 0
     for word in new:
-        if len(holders := postings[word]) > 1 and len(word) > 2 and (user := sources[holders[1]]).kind == "model":
+        # The same result may be on record twice, as a memory read or as the message that carried it.
+        others = (each for each in map(sources.__getitem__, postings[word][1:4]) if each.shown_at)
+        user = next((each for each in others if each.action is not source.action), None)
+        if user and user.kind == "model" and len(word) > 2:
             if not (word.isalpha() or word.isdigit()):
                 return True
             at_once += user.step == source.shown_at

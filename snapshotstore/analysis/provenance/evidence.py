@@ -32,6 +32,8 @@ class Evidence(Struct, kw_only=True):
     """Whether the model's context held it at that moment. None where no model call was recorded."""
     too_short: bool = False
     """A single character, which is traced only to a field of the same name."""
+    new_name: bool = False
+    """The name of a file that this very call makes."""
     claimed_at: int | None = None
     """For a value without an origin, the earlier step at which the model itself wrote it."""
     nearest: str | None = None

@@ -75,6 +75,8 @@ def spellings(value: Value) -> list[Spelling]:
         found += [Spelling("/".join(parts[cut:]), "path", "partial") for cut in range(1, len(parts))[-4:]]
     elif value.shape == "identifier" and text.startswith("#"):
         found.append(Spelling(text[1:], "identifier"))
+    elif value.shape == "word" and ", " in text:
+        found.append(Spelling(text.partition(", ")[0], "word", "partial"))
     elif value.shape == "word" and "_" in text:
         found += [Spelling(text.replace("_", gap), "word", "reworded") for gap in " -"]
     return [spelling for spelling in dict.fromkeys(found) if spelling.text]

@@ -26,13 +26,15 @@ _ID_KEY = re.compile(r"(?:^|_)(?:ids?|uuid|sku|ref|reference)$|[a-z]Ids?$|ID$|_(
 _ID = re.compile(r"#?(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9][\w:.-]*|#\d+|[\w.+-]+@[\w-]+\.[\w.-]+|\w+://\S+", re.A)
 # Ordinals, quantities, times, and names with a version, such as python3 or utf-8.
 _ORDINARY = re.compile(
-    r"[\d.,:-]+-?[a-z]+(?:-[a-z]+)*|[\d:]+[AP]M|\d+[KMGT]i?B|[A-Z]?[a-z]+-?\d{1,2}(?:\.\d+)*|v[\d.]+"
+    r"[\d.,:-]+-?[a-z]+(?:-[a-z]+)*|[\d:]+[AP]M|\d+[KMGT]i?B|[A-Z]?[a-z]+-?\d{1,2}(?:\.\d+)*|v[\d.]+|\w+:[\d:]+|\d+\.[A-Z][a-z]+"
 )
 _CODE_NAME = re.compile(r"[A-Za-z_]\w*(?:[._]\w+)+|[A-Z]?[a-z]+(?:[A-Z][a-z]+)+")
 _QUOTATION = re.compile(r'"([^"\n]{4,200})"|“([^”\n]{4,200})”|(?<!`)`([^`\n]{3,200})`')
 _IN_TEXT = re.compile(r"\w+://[^\s)>\]\"']+|[\w#/~](?:[\w@+/.:#-]|,(?=\d{3}\b))*", re.A)
 _TAKES_PATTERNS = ("grep", "egrep", "rg", "sed", "awk", "echo", "printf", "find", "perl", "jq")
+_SEARCH_KEYS = ("pattern", "glob", "query")
 _LONGEST_PHRASE = 120
+_LINES_TRACED = 3
 
 
 class Value(NamedTuple):
@@ -65,7 +67,8 @@ def shape_of(text: str, key: str = "") -> Shape | None:
         return "date"
     named = bool(key and _ID_KEY.search(key))
     if _NUMBER.fullmatch(text):
-        return "identifier" if text.isdigit() and len(text) >= (3 if named else 7) and text[-4:] != "0000" else "number"
+        fewest_digits = 7 if not named else 5 if key.endswith("number") else 3
+        return "identifier" if text.isdigit() and len(text) >= fewest_digits and text[-4:] != "0000" else "number"
     if "://" not in text and _PATH.fullmatch(text) and re.search("[a-zA-Z]", text):
         rooted = text.startswith(("/", "./", "../", "~/")) or (text.count("/") > 1 and text.islower())
         if rooted or _EXTENSION.search(text) or key.endswith(("path", "file")):
@@ -83,11 +86,11 @@ def values_in(value: Any, path: str = "") -> Iterator[Value]:
             continue
         text = str(leaf)
         if shape := shape_of(text, key):
-            yield Value(leaf, place, shape, key)
+            yield Value(leaf, place, shape, key, incidental=key in _SEARCH_KEYS and shape == "path")
         elif key and len(text) <= _LONGEST_PHRASE and text.count(" ") < 4 and not re.search(r"[\n\d]", text):
             yield Value(leaf, place, "word", key)
         else:
-            yield from values_in_text(text, place, incidental=bool(key))
+            yield from values_in_text(text, place, incidental=bool(key) or "\n" in text)
 
 
 def values_in_text(text: str, place: str, *, incidental: bool = False) -> Iterator[Value]:
@@ -156,4 +159,14 @@ def _in_script(script: Script, incidental: bool) -> Iterator[Value]:
                 elif not part.isalpha():
                     yield from values_in_text(part, "command", incidental=searches or free)
     for body in script.bodies if incidental else ():
-        yield from (each for each in values_in_text(body, "command", incidental=True) if each.shape != "number")
+        yield from _in_file(body, "command")
+
+
+def _in_file(text: str, place: str) -> Iterator[Value]:
+    """Code is full of chance matches, so only what is unlikely to be one: names of things, and its longest lines."""
+    for each in values_in_text(text, place, incidental=True):
+        if each.shape == "identifier" or (each.shape == "path" and _EXTENSION.search(each.value)):
+            yield each
+    lines = {line.strip() for line in text.splitlines() if 40 <= len(line.strip()) <= 200 and "import " not in line}
+    for line in sorted(lines, key=lambda line: (-len(line), line))[:_LINES_TRACED]:
+        yield Value(line, place, "quotation", incidental=True)

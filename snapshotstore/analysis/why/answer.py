@@ -56,6 +56,20 @@ class Change(Struct):
     text: str
     effect: Effect
     failure: str | None = None
+    late: bool = False
+    """A failure that the run ended on, or of a call that was meant to change something."""
+
+
+class Recollection(Struct, kw_only=True):
+    """A memory that was read. If it was stale and the run that superseded it is still whole, what that wrote."""
+
+    step: int
+    key: str
+    version: str | None
+    value: str
+    newer_run: str | None = None
+    newer_version: str | None = None
+    newer_value: str | None = None
 
 
 class Contrast(Struct):
@@ -89,12 +103,15 @@ class Explanation(Struct, kw_only=True):
     subject: Subject | None = None
     quotes: list[Quote] = []
     decisions: list[Choice] = []
+    memory: list[Recollection] = []
     evidence: list[Evidence] = []
     """Inferred, by matching text. `quotes` and `decisions` are recorded."""
     findings: list[Finding] = []
     changes: list[Change] = []
     failures: list[Change] = []
     """Calls that failed, and were not seen to succeed afterwards."""
+    checked: str | None = None
+    """For a run that edited files, what was last run afterwards."""
     unused_tools: list[str] = []
     contrast: Contrast | None = None
     limits: list[str] = []

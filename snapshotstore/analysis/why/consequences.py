@@ -1,12 +1,15 @@
 """What a run changed, what it left failing, and what a good run did instead."""
 
 import re
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from snapshotstore.analysis.actions import Action, clip
 from snapshotstore.analysis.diff import Call, Row, compare_with_success
 from snapshotstore.analysis.diff.moves import spelled
+from snapshotstore.analysis.provenance.values import arguments_of
 from snapshotstore.analysis.story import Story
+from snapshotstore.analysis.verdicts import verdict
 from snapshotstore.analysis.why.answer import Change, Contrast
 from snapshotstore.records.snapshot import Snapshot
 from snapshotstore.records.summary import Summary
@@ -14,50 +17,88 @@ from snapshotstore.records.summary import Summary
 if TYPE_CHECKING:
     from snapshotstore.store import Store
 
-_LOOKS_ONLY = re.compile(r"ls|cat|e?grep|rg|find|head|tail|sed|nl|cd|which|git|rm|echo|wc")
+_LOOKS_ONLY = re.compile(r"ls|cat|e?grep|rg|find|head|tail|sed|nl|cd|which|git|rm|echo|wc|mv|cp|mkdir|pwd|tree")
 
 
 def changes(story: Story) -> list[Change]:
-    """Edits of one file count as one change. A file that the run made and removed again counts as none."""
-    found: dict[object, Change] = {}
+    """Edits of one file count as one change, and a file that the run made and removed again as none.
+
+    Files that the run had looked at come first, since they were there before it. Commands come last.
+    """
+    found: dict[str | Action, Change] = {}
+    looked_at: set[str] = set()
     for action in story.actions:
-        if not action.changed:
-            continue
         script = action.script
-        gone = [path.removeprefix("./") for path in (*script.removes, *script.restores)] if script else []
+        if not action.changed:
+            values = () if action.failure else arguments_of(action, incidental=False)
+            looked_at.update(str(value.value).removeprefix("./") for value in values)
+            continue
         for path in dict.fromkeys(action.paths):
-            found.setdefault(path, Change([], f"wrote {clip(path, 100)}", action.effect)).steps.append(action.step)
-        kept = [path for path in gone if found.pop(path, None) is None]
-        if kept or not (gone or action.paths):
+            verb = "edited" if path in looked_at or not action.makes(path) else "wrote"
+            found.setdefault(path, Change([], f"{verb} {clip(path, 100)}", action.effect)).steps.append(action.step)
+        gone = [path.removeprefix("./").rstrip("/") for path in (*script.removes, *script.restores)] if script else []
+        others = [path for path in gone if not _forget(found, path)]
+        if others or not (gone or action.paths):
             found[action] = Change([action.step], action.spelled(200), action.effect)
-    return list(found.values())
+
+    def place(key: str | Action) -> int:
+        return (3 if key.command else 0) if isinstance(key, Action) else 1 + found[key].text.startswith("wrote")
+
+    return [found[key] for key in sorted(found, key=place)]
+
+
+def _forget(found: dict[str | Action, Change], path: str) -> bool:
+    named = [path] if path in found else []
+    if not named or "." not in path:
+        files = (key for key in found if isinstance(key, str))
+        named = [key for key in files if key.startswith(path + "/") or fnmatchcase(key, path)]
+    for key in named:
+        del found[key]
+    return bool(named)
+
+
+def main_change(made: list[Change]) -> Change | None:
+    """The last call of a tool, or else the file that was worked on most."""
+    files = [change for change in made if change.text.startswith(("edited ", "wrote "))]
+    if files and files[0] is made[0]:
+        return max(files, key=lambda change: (change.text.startswith("edited "), len(change.steps)))
+    return max(made[: made.index(files[0])] if files else made, key=lambda change: change.steps, default=None)
+
+
+def checked(story: Story, made: list[Change]) -> str | None:
+    edits = [change.steps[-1] for change in made if change.text.startswith("edited ")]
+    if not edits or not any(action.command for action in story.actions):
+        return None
+    for action in reversed(story.actions):
+        if action.step >= max(edits) and action.answered and _programs(action) and not action.paths:
+            outcome = f"it failed ({action.failure})" if action.failure else "it reported no failure"
+            return f"Last run after the edits: `{action.spelled(60)}` at step {action.step}; {outcome}."
+    return f"No program was run after the last edit, at step {max(edits)}."
+
+
+def _programs(action: Action) -> list[list[str]]:
+    return [words for words in action.script.commands if not _LOOKS_ONLY.fullmatch(words[0])] if action.script else []
 
 
 def failures(story: Story) -> list[Change]:
     """The latest first."""
     standing: dict[object, list[Action]] = {}
     for action in story.actions:
-        programs = (
-            [words for words in action.script.commands if not _LOOKS_ONLY.fullmatch(words[0])]
-            if action.script
-            else None
-        )
-        if not action.answered or programs == []:
-            continue
-        # The same test counts as the same, whatever was written just before it.
-        key = action.name if programs is None else tuple(word for word in programs[-1] if not word.startswith("-"))
-        earlier = standing.pop(key, [])
-        if action.failure:
-            standing[key] = [*earlier, action]
-    return [
-        Change([each.step for each in tries], _last_command(tries[-1]), tries[-1].effect, tries[-1].failure)
-        for tries in reversed(standing.values())
-    ]
-
-
-def _last_command(action: Action) -> str:
-    script = action.script
-    return clip(" ".join(script.commands[-1]), 200) if script and script.bodies else action.spelled(200)
+        programs = _programs(action)
+        if action.answered and (programs or not action.script):
+            # The same test counts as the same, whatever was written just before it.
+            key = tuple(word for word in programs[-1] if not word.startswith("-")) if programs else action.name
+            earlier = standing.pop(key, [])
+            if action.failure:
+                standing[key] = [*earlier, action]
+    last_third = story.actions[2 * len(story.actions) // 3].step if story.actions else 0
+    found = []
+    for tries in reversed(standing.values()):
+        last = tries[-1]
+        text = clip(" ".join(_programs(last)[-1]), 200) if last.script else last.spelled(200)
+        late = last.step >= last_third or (last.effect.changes and not last.script)
+        found.append(Change([each.step for each in tries], text, last.effect, last.failure, late))
+    return found
 
 
 def contrast(store: "Store", run: Snapshot | Summary, step: int | None) -> Contrast | None:
@@ -81,10 +122,11 @@ def contrast(store: "Store", run: Snapshot | Summary, step: int | None) -> Contr
     lines = [_sentence(row) for row in rows[:3]]
     if not lines and diff.match != "same name" and not diff.same:
         lines = ["made the same calls" + (", and gave another answer" if diff.answer else "")]
-    if not lines:
+    telling = bool(rows) and rank(rows[0]) < 3
+    if not lines or not (telling or verdict(diff.a) == "bad"):
         return None
     first = rows[0].a.step if rows and rows[0].a else None
-    return Contrast(diff.b.id, diff.match, first, lines, bool(rows) and rank(rows[0]) < 3)
+    return Contrast(diff.b.id, diff.match, first, lines, telling)
 
 
 def _sentence(row: Row) -> str:

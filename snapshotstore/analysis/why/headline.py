@@ -4,6 +4,7 @@ from snapshotstore.analysis.actions import clip
 from snapshotstore.analysis.findings.finding import Finding
 from snapshotstore.analysis.provenance.evidence import Evidence
 from snapshotstore.analysis.why.answer import Explanation
+from snapshotstore.analysis.why.consequences import main_change
 
 _WASTE = ("loop", "stalled", "churn")
 
@@ -12,19 +13,20 @@ def headline(answer: Explanation, relevant: list[Finding], *, went_wrong: bool, 
     """`ending` says how a run broke off. `relevant` are the findings that bear on the subject, ranked."""
     contrast, subject, top = answer.contrast, answer.subject, relevant[0] if relevant else None
     whole_run = subject is None or subject.kind == "answer"
+    failure = next((each for each in answer.failures if each.late), None)
     if ending:
         return ending
     if top and top.severity == "high":
         return stated(top)
     if contrast and contrast.telling and went_wrong and (whole_run or contrast.step == answer.step):
-        return f"A successful run ({contrast.run_id[:12]}) {contrast.lines[0]}."
-    if top and top.severity == "medium" and (top.kind not in _WASTE or not answer.failures):
+        return f"A successful run ({contrast.run_id[:12]}) {contrast.lines[0]}"
+    if top and top.severity == "medium" and (top.kind not in _WASTE or not failure):
         return stated(top)
     if subject and subject.failed:
         return f"Step {subject.step} failed: {subject.result}"
-    if answer.failures:
-        last = answer.failures[0]
-        return f"Step {last.steps[-1]} failed and was never seen to succeed: {clip(last.text, 90)} ({last.failure})."
+    if failure:
+        what = f"{clip(failure.text, 90)} ({failure.failure})"
+        return f"Step {failure.steps[-1]} failed and was never seen to succeed: {what}"
     amounts = (each for each in answer.evidence if each.shape == "number" and not (each.origin or each.too_short))
     if subject and subject.effect and subject.effect.changes and (amount := next(amounts, None)):
         claimed = f" but the model's own words at step {amount.claimed_at}" if amount.claimed_at else ""
@@ -33,15 +35,18 @@ def headline(answer: Explanation, relevant: list[Finding], *, went_wrong: bool, 
         decision = answer.decisions[-1]
         reason = f": {clip(decision.reason, 160)}" if decision.reason else ", and recorded no reason."
         return f'At step {decision.step} the agent decided {decision.kind} = "{clip(decision.choice, 60)}"{reason}'
-    if whole_run and answer.changes and answer.basis == "snapshot":
-        return _about_changes(answer)
+    if (main := main_change(answer.changes)) and whole_run and answer.basis == "snapshot":
+        which = "Its only change" if len(answer.changes) == 1 else f"The main one of its {len(answer.changes)} changes"
+        return f"Nothing in the record marks a fault. {which} was at step {main.steps[-1]}: {clip(main.text, 100)}"
+    if whole_run and went_wrong and answer.basis == "snapshot" and answer.unused_tools:
+        return f"No call up to the answer at step {answer.step} appears to have changed anything."
     if reasoning := next((quote for quote in answer.quotes if quote.kind in ("reasoning", "said")), None):
-        return f'At step {reasoning.step} the model said: "{clip(reasoning.text, 300)}"'
+        return f'At step {reasoning.step} the model said: "{reasoning.text}"'
     traced = [each for each in answer.evidence if each.origin and not each.too_short]
     if traced:
-        main = max(traced, key=lambda each: (each.shape in ("identifier", "path"), len(each.chain)))
+        best = max(traced, key=lambda each: (each.shape in ("identifier", "path"), len(each.chain)))
         used = f"Step {answer.step} used" if answer.step else "The answer has"
-        return f"{used} {clip(main.value, 60)} from {spell_origin(main)}{_root(main)}."
+        return f"{used} {clip(best.value, 60)} from {spell_origin(best)}{_root(best)}."
     return f"The record holds no reason for {f'step {answer.step}' if answer.step else 'this run'}."
 
 
@@ -60,10 +65,3 @@ def _root(evidence: Evidence) -> str:
     if not evidence.chain:
         return ""
     return f", which goes back to {clip(evidence.chain[-1].value, 60)} from {spell_origin(evidence.chain[-1])}"
-
-
-def _about_changes(answer: Explanation) -> str:
-    """A file that was worked on comes before a command that only wraps up."""
-    main = max(answer.changes, key=lambda change: (change.text.startswith("wrote "), len(change.steps)))
-    which = "Its only change" if len(answer.changes) == 1 else f"One of its {len(answer.changes)} changes"
-    return f"Nothing in the record marks a fault. {which} was at step {main.steps[-1]}: {clip(main.text, 100)}"

@@ -1,6 +1,5 @@
 """The answer while the whole snapshot is kept."""
 
-import re
 from typing import TYPE_CHECKING
 
 from snapshotstore.analysis.actions import Action, clip
@@ -10,11 +9,11 @@ from snapshotstore.analysis.provenance.tracing import Moment, Tracer
 from snapshotstore.analysis.provenance.values import Value, arguments_of, distinct, values_in
 from snapshotstore.analysis.story import Story, Turn
 from snapshotstore.analysis.verdicts import verdict
-from snapshotstore.analysis.why.answer import Explanation, Quote, Subject
-from snapshotstore.analysis.why.consequences import changes, contrast, failures
+from snapshotstore.analysis.why.answer import Explanation, Subject
+from snapshotstore.analysis.why.consequences import changes, checked, contrast, failures
 from snapshotstore.analysis.why.headline import headline
 from snapshotstore.analysis.why.question import pick
-from snapshotstore.analysis.why.remains import choice_of
+from snapshotstore.analysis.why.testimony import add_testimony, prose
 from snapshotstore.providers.messages import content_text
 from snapshotstore.records.snapshot import Snapshot
 from snapshotstore.records.steps import DecisionStep, MemoryStep, Step
@@ -24,9 +23,7 @@ if TYPE_CHECKING:
 
 _MOST_VALUES = 200
 _QUOTE = 600
-_SHORT_REPLY = 80
 _SHAPES = ("identifier", "path", "number", "date", "quotation", "word")
-_FENCED = re.compile(r"```.*?(?:```|\Z)", re.S)
 _CONTENT_FIELDS = ("value", "state", "content", "data", "result", "summary")
 
 
@@ -44,9 +41,12 @@ def explain_whole(store: "Store", snapshot: Snapshot, answer: Explanation, step:
     whole_run = step is None
     values, moment = _final(story, answer) if step is None else _at_step(tracer, story.snapshot.step(step), answer)
     answer.evidence = _evidence(tracer, values, moment)
-    _add_words(story, answer, moment.turn, whole_run)
     if whole_run:
         answer.changes, answer.failures = changes(story), failures(story)
+        answer.checked = checked(story, answer.changes)
+    else:
+        _mark_new_names(story, answer)
+    add_testimony(store, story, answer, moment.turn, whole_run)
     called = {action.name for action in story.actions}
     answer.unused_tools = [name for name in (moment.turn.offered if moment.turn else ()) if name not in called]
     answer.contrast = contrast(store, snapshot, None if whole_run else answer.step)
@@ -61,10 +61,6 @@ def explain_whole(store: "Store", snapshot: Snapshot, answer: Explanation, step:
 def _never_called(story: Story, name: str) -> str:
     offered = next(number for number, turn in story.turns.items() if name in turn.offered)
     return f"{name} was offered from step {offered}, and never called."
-
-
-def _prose(text: str) -> str:
-    return _FENCED.sub(" ", text).strip().removeprefix("THOUGHT:").strip()
 
 
 def _final(story: Story, answer: Explanation) -> tuple[list[Value], Moment]:
@@ -86,7 +82,7 @@ def _final(story: Story, answer: Explanation) -> tuple[list[Value], Moment]:
         answer.subject = Subject(step=answer.step, kind="answer", text=clip(output, _QUOTE))
         return [value for action in turn.actions for value in arguments_of(action)], moment
     if turn and turn.actions:
-        output = _prose(output) or output
+        output = prose(output) or output
     answer.subject = Subject(step=answer.step, kind="answer", text=clip(output, _QUOTE))
     return distinct(values_in(output, "answer")), moment
 
@@ -147,32 +143,11 @@ def _evidence(tracer: Tracer, values: list[Value], moment: Moment) -> list[Evide
     return [evidence for _, evidence in sorted(ranked, key=lambda pair: pair[0])]
 
 
-def _add_words(story: Story, answer: Explanation, turn: Turn | None, whole_run: bool) -> None:
-    """What the user had asked, what the model said, and what the agent recorded as its decision."""
-    step, subject = answer.step or 0, answer.subject
-    asked = [source for source in story.sources if source.kind == "user" and source.step <= step]
-    if asked:
-        # "Yes, go ahead" says little without the request before it.
-        telling = next((source for source in reversed(asked) if len(source.value) > _SHORT_REPLY), asked[0])
-        chosen = [asked[0]] if whole_run else list(dict.fromkeys((telling, asked[-1])))
-        answer.quotes += [Quote(source.step, "request", clip(source.value, _QUOTE)) for source in chosen]
-        before = next((each for number, each in reversed(story.turns.items()) if number < asked[-1].step), None)
-        confirms = subject and subject.kind == "action" and len(asked[-1].value) <= _SHORT_REPLY
-        if confirms and before and before.message.text and not before.actions:
-            answer.quotes.insert(-1, Quote(before.step.number, "proposal", clip(before.message.text, _QUOTE)))
-            answer.quotes.sort(key=lambda quote: quote.step)
-    elif story.snapshot.input is not None:
-        answer.quotes.append(Quote(0, "request", clip(story.snapshot.input, _QUOTE)))
-    if turn and turn.message.reasoning:
-        answer.quotes.append(Quote(turn.step.number, "reasoning", clip(turn.message.reasoning, _QUOTE)))
-    if turn and subject and subject.kind == "action" and (said := _prose(turn.message.text)):
-        answer.quotes.append(Quote(turn.step.number, "said", clip(said, _QUOTE)))
-    decisions = [decision for decision in story.decisions if whole_run or decision.number <= step]
-    # A decision is often logged just after the model call that made it.
-    decisions += [each for each in story.decisions if not whole_run and step in story.turns and each.number == step + 1]
-    answer.decisions = [
-        choice_of(each.number, each.name, each) for each in (decisions if whole_run else decisions[-1:])
-    ]
+def _mark_new_names(story: Story, answer: Explanation) -> None:
+    own = [action for action in story.actions if answer.step in (action.step, action.asked_at)]
+    for each in answer.evidence:
+        each.new_name = each.origin is None and any(action.makes(str(each.value)) for action in own)
+    answer.evidence.sort(key=lambda each: each.new_name)
 
 
 def _bearing_on(answer: Explanation) -> list[Finding]:
@@ -220,6 +195,8 @@ def _limits(tracer: Tracer, answer: Explanation, turn: Turn | None) -> list[str]
     lacks = {*snapshot.missing, *(turn.step.missing if turn else ())} - {"times", "usage", "model"}
     if lacks:
         limits.append(f"The source did not record: {', '.join(sorted(lacks)).replace('_', ' ')}.")
+    if tracer.story.has_attachments:
+        limits.append("The model was also sent images or files, which were not searched.")
     if snapshot.summary.incomplete:
         limits.append("Some of the run could not be recorded.")
     if tracer.unread_runs:
