@@ -65,7 +65,7 @@ def _tour(store: Store) -> Iterator[Row]:
     yield from rows_of(answer)
 
     later = bad.summary.at(bad.summary.deadlines.full)
-    yield from heading("3. After 72 hours", "only a summary is left, with no prompt, result or answer")
+    yield from heading("3. After 72 hours", "the steps are deleted; for 30 days more a summary has:")
     yield from overview.remains_rows(later)
 
     stale = bad.findings[0].step

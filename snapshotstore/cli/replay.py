@@ -68,7 +68,8 @@ def replay_command(
     if _is_interactive() and not (plain or brief or full or as_json or tools or step is not None):
         from snapshotstore.tui.app import Debugger
 
-        debugger = Debugger(store, OpenedRun(store, reference) if reference else None, session)
+        config = click.get_current_context().meta.get("config")
+        debugger = Debugger(store, OpenedRun(store, reference) if reference else None, session, config)
         debugger.run()
         return debugger.return_code
     if session is not None:
@@ -97,7 +98,7 @@ def _replay_step(opened: OpenedRun, number: int, as_json: bool) -> None:
 
 
 def _annotations(opened: OpenedRun) -> dict[int, list["Finding"]]:
-    return opened.findings_by_step() if opened.summary.steps <= _LONGEST_ANNOTATED else {}
+    return {} if opened.is_large or opened.summary.steps > _LONGEST_ANNOTATED else opened.findings_by_step()
 
 
 def brief_rows(opened: OpenedRun, kinds: Kinds = None) -> Iterator[Row]:
@@ -127,7 +128,10 @@ def replay_rows(opened: OpenedRun, kinds: Kinds = None, length: Length = "usual"
     yield from overview.field("status", f"{text.status(run.status)}. {_ENDINGS.get(run.status, '')}".rstrip(" ."))
     if run.incomplete:
         yield from overview.field("caution", overview.CAUTIONS["incomplete"])
-    yield from overview.findings_rows(opened)
+    if opened.is_large:
+        yield from overview.field("findings", "not sought in a run this large; `snapstore show` looks for them")
+    else:
+        yield from overview.findings_rows(opened)
 
 
 def _replay_session(store: Store, session: str, kinds: Kinds, length: Length, as_json: bool) -> None:
@@ -152,7 +156,7 @@ def _run_json(opened: OpenedRun, kinds: Kinds) -> Iterator[str]:
     yield from (
         _array([json_text(each)] for each in step_details(opened.snapshot, kinds)) if opened.snapshot else ["null"]
     )
-    yield f',"findings":{json_text(opened.findings)}}}'
+    yield f',"findings":{json_text(None if opened.is_large else opened.findings)}}}'
 
 
 def _array(items: Iterable[Iterable[str]]) -> Iterator[str]:

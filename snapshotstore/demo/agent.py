@@ -49,7 +49,7 @@ class SupportAgent:
             messages.append(reply)
             calls = reply.get("tool_calls", [])
             if messages[-2].get("name") == "recall":
-                _log_decision(refund=bool(calls))
+                _log_decision(messages[-3]["content"], messages[-2]["content"], refund=bool(calls))
             if not calls:
                 return str(reply["content"])
             messages += map(self._use_tool, calls)
@@ -61,10 +61,15 @@ class SupportAgent:
         return {"role": "tool", "tool_call_id": call["id"], "name": name, "content": content}
 
 
-def _log_decision(*, refund: bool) -> None:
+def _log_decision(order: str, policy: str, *, refund: bool) -> None:
     choice, other, side = ("refund", "decline", "inside") if refund else ("decline", "refund", "outside")
     snapshotstore.current_run().decision(
-        "eligibility", choice, options={choice: 0.95, other: 0.05}, confidence=0.95, reason=f"{side} the refund window"
+        "eligibility",
+        choice,
+        options={choice: 0.95, other: 0.05},
+        confidence=0.95,
+        reason=f"{side} the refund window",
+        context={"days_since_delivery": json.loads(order).get("days_since_delivery"), "policy": policy},
     )
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import platformdirs
 
+AGENT = "snapshotstore.demo.agent:handle_ticket"
 _PREFIX = "SNAPSTORE_"
 
 

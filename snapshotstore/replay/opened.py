@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("snapshotstore")
 MOST_CHILDREN = 200
+_LARGE_BYTES = 32 * 2**20
 
 
 class OpenedRun:
@@ -39,6 +40,11 @@ class OpenedRun:
         if self.snapshot is None:
             raise SnapshotExpired(self.summary, self.decisions)
         return self.snapshot
+
+    @property
+    def is_large(self) -> bool:
+        """Findings hold a whole run in memory, so for a large one they are sought only on request."""
+        return self.snapshot is not None and self.snapshot.body.size > _LARGE_BYTES
 
     def renewed(self) -> OpenedRun:
         """The run read again if it has grown, ended or passed a deadline. Otherwise this, at almost no cost."""

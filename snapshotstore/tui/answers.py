@@ -47,10 +47,12 @@ def study(opened: OpenedRun) -> Study:
     )
 
 
-def banner(opened: OpenedRun, studied: Study | None) -> Text:
+def banner(opened: OpenedRun, studied: Study | None, *, sought: bool) -> Text:
     """The one thing to know first."""
     if opened.snapshot is None:
         return Text.from_ansi(overview.expiry_notice(opened).text)
+    if studied is None and not sought:
+        return Text("This run is large, so its findings are sought only when you press n.", "dim")
     if studied is None:
         return Text("Looking for findings…", "dim")
     if opened.summary.status == "running":
@@ -63,13 +65,19 @@ def banner(opened: OpenedRun, studied: Study | None) -> Text:
         return Text.assemble(line, text.one_line(first.message, 300), (more, "dim"))
     if error := opened.snapshot.error_text:
         return Text(text.one_line(error, 300), "red")
+    if (run := opened.summary).forked_from:
+        return Text(
+            text.one_line(f"Forked from {run.forked_from[:12]} at step {run.forked_at}; d compares them."), "cyan"
+        )
     changes = f"{text.plural(len(studied.changing), 'step')} changed something (✎, e); " if studied.changing else ""
     return Text(f"No findings. {changes}d compares with a good run.", "dim")
 
 
 def run_rows(opened: OpenedRun, studied: Study | None, *, whole: bool = False) -> Iterator[Row]:
     yield from overview.content_rows(opened, ("input", "context", "output", "error"), full=whole)
-    if studied:
+    if studied is None:
+        yield from overview.kept_rows(opened, opened.store.now())
+    else:
         yield from overview.summary_rows(studied.opened, opened.store.now())
         yield from overview.findings_rows(studied.opened)
         if studied.cues:
@@ -103,9 +111,11 @@ def why(opened: OpenedRun, number: int) -> Answer:
 
 def diff(opened: OpenedRun) -> Answer:
     from snapshotstore.analysis.diff import compare_with_success
+    from snapshotstore.analysis.diff import diff as compare
     from snapshotstore.cli.diff import render
 
-    if (found := compare_with_success(opened.store, opened.snapshot or opened.summary)) is None:
+    store, run, original = opened.store, opened.snapshot or opened.summary, opened.summary.forked_from
+    if (found := compare(store, run, original) if original else compare_with_success(store, run)) is None:
         return Answer(lambda: [Row("No successful run of this task is stored to compare it with.")], set())
     parted = {row.a.step for row in (found.first, found.consequential) if row and row.a}
     return Answer(lambda: rows_of(render(found)), parted)

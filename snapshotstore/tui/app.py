@@ -1,6 +1,6 @@
 """The debugger's two levels: a list of runs, and one run."""
 
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from textual.app import App
 from textual.binding import Binding, BindingType
@@ -10,6 +10,9 @@ from snapshotstore.store import Store
 from snapshotstore.tui.reader import Help
 from snapshotstore.tui.run import RunScreen
 from snapshotstore.tui.runs import RunsScreen
+
+if TYPE_CHECKING:
+    from snapshotstore.tui.fork import ForkSettings
 
 
 class Debugger(App[None]):
@@ -30,16 +33,20 @@ class Debugger(App[None]):
     #split Pane:focus { border-top: solid $primary; }
     RunScreen.-wide #split { layout: horizontal; }
     RunScreen.-wide #split Picker { width: 1fr; height: 1fr; max-height: 100%; }
-    RunScreen.-wide #split Pane { width: 1fr; border-top: none; border-left: solid $panel-lighten-2; }
-    RunScreen.-wide #split Pane:focus { border-top: none; border-left: solid $primary; }
+    RunScreen.-wide #split Pane { width: 1fr; border-left: solid $panel-lighten-2; }
+    RunScreen.-wide #split Pane:focus { border-left: solid $primary; }
     Prompt { background: transparent; align: left bottom; }
     Prompt Horizontal { height: 1; padding: 0 1; background: $panel; }
     Prompt Static { width: auto; }
     Prompt Input { width: 1fr; }
     """
 
-    def __init__(self, store: Store, opened: OpenedRun | None = None, session: str | None = None) -> None:
+    def __init__(
+        self, store: Store, opened: OpenedRun | None = None, session: str | None = None, config: str | None = None
+    ) -> None:
         super().__init__()
+        self._config = config
+        self._fork_settings: ForkSettings | None = None
         self.store, self._opened, self._session = store, opened, session
 
     def on_mount(self) -> None:
@@ -50,6 +57,8 @@ class Debugger(App[None]):
 
     def on_run_screen_left(self, event: RunScreen.Left) -> None:
         """A run that was opened from the command line has no list under it yet."""
+        if event.screen is not self.screen:
+            return
         if len(self.screen_stack) > 2:
             self.pop_screen()
         else:
@@ -57,6 +66,25 @@ class Debugger(App[None]):
 
     def on_run_screen_family_wanted(self, event: RunScreen.FamilyWanted) -> None:
         self.push_screen(RunsScreen(self.store, RunScreen, around=event.run, family=True))
+
+    def on_run_screen_fork_wanted(self, event: RunScreen.ForkWanted) -> None:
+        from snapshotstore.demo.home import AGENT, demo_home
+        from snapshotstore.tui.fork import ForkForm, ForkSettings, obstacle
+
+        screen = event.screen
+        if reason := obstacle(screen.opened, screen.number):
+            screen.say(reason)
+            return
+        if self._fork_settings is None:
+            self._fork_settings = ForkSettings(self._config, AGENT if self.store.home == demo_home() else "")
+        form = ForkForm(screen.opened, screen.number, self._fork_settings)
+
+        def closed(_: None) -> None:
+            if form.forked:
+                screen.action_reload()
+                self.push_screen(RunScreen(form.forked))
+
+        self.push_screen(form, closed)
 
     def action_help(self) -> None:
         if not isinstance(self.screen, Help):

@@ -27,7 +27,7 @@ _KEYS = {
         "w": "why: the evidence behind the step, and ◆ on the steps that it cites",
         "n N": "the next and previous finding (!), or match (•) during a search",
         "e E": "the next and previous step that changed something (✎); ✗ failed",
-        "d": "diff against the most alike successful run, with ◆ where they part",
+        "d": "diff against a good run of the task, or a fork against its original",
         "g": "go to a step by its number",
         "t": "where the tokens and the time went",
         "f": "fork: change this step's result and go on live",

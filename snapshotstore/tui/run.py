@@ -18,7 +18,6 @@ from snapshotstore.cli import overview, text
 from snapshotstore.cli.rows import Row
 from snapshotstore.cli.step_detail import detail_rows
 from snapshotstore.errors import RunNotFound
-from snapshotstore.records.summary import Summary
 from snapshotstore.replay.locate import steps_with
 from snapshotstore.replay.opened import OpenedRun
 from snapshotstore.replay.previews import brief
@@ -60,15 +59,21 @@ class RunScreen(View):
         Binding("ctrl+r", "reload"),
     ]
 
-    class Left(Message):
-        def __init__(self, run: Summary) -> None:
-            super().__init__()
-            self.run = run
+    class Request(Message):
+        """For another screen, which the app opens."""
 
-    class FamilyWanted(Message):
-        def __init__(self, run: Summary) -> None:
+        def __init__(self, screen: RunScreen) -> None:
             super().__init__()
-            self.run = run
+            self.screen, self.run = screen, screen.opened.summary
+
+    class Left(Request):
+        pass
+
+    class FamilyWanted(Request):
+        pass
+
+    class ForkWanted(Request):
+        pass
 
     def __init__(self, opened: OpenedRun, search: str = "") -> None:
         super().__init__()
@@ -78,7 +83,7 @@ class RunScreen(View):
         self.matches: list[int] = []
         self.cited: set[int] = set()
         self._studied: answers.Study | None = None
-        self._first_search = search
+        self._first_search, self._seeks_findings = search, not opened.is_large
         self._owed_jump = 0  # a key that came before the findings did
         self._adopt(opened)
 
@@ -126,11 +131,11 @@ class RunScreen(View):
     def _show_top(self) -> None:
         run = self.opened.summary
         self.top.update(Text.from_ansi(f"{overview.title(run)}  {text.dim(overview.totals(run))}"))
-        self.banner.update(answers.banner(self.opened, self._studied))
+        self.banner.update(answers.banner(self.opened, self._studied, sought=self._seeks_findings))
 
     def _study(self) -> None:
         """Findings need the whole run read, so they join the screen once it is up."""
-        if not self.is_working("study"):
+        if self._seeks_findings and not self.is_working("study"):
             self.in_background("study", partial(answers.study, self.opened), self._learn)
 
     def _learn(self, studied: answers.Study) -> None:
@@ -206,10 +211,10 @@ class RunScreen(View):
             self.action_leave()
 
     def action_leave(self) -> None:
-        self.post_message(self.Left(self.opened.summary))
+        self.post_message(self.Left(self))
 
     def action_family(self) -> None:
-        self.post_message(self.FamilyWanted(self.opened.summary))
+        self.post_message(self.FamilyWanted(self))
 
     def action_next(self, direction: int) -> None:
         if self.pane.highlight:
@@ -219,7 +224,9 @@ class RunScreen(View):
         elif self._studied:
             self.say("This run has no findings.")
         else:
-            self._owed_jump = direction
+            self._owed_jump, self._seeks_findings = direction, True
+            self._show_top()
+            self._study()
 
     def action_next_change(self, direction: int) -> None:
         if self._studied and not self._studied.changing:
@@ -268,17 +275,7 @@ class RunScreen(View):
         self.ask("Go to step:", go)
 
     def action_fork(self) -> None:
-        from snapshotstore.tui.fork import ForkForm, obstacle
-
-        def show(forked: OpenedRun | None) -> None:
-            if forked:
-                self.app.push_screen(RunScreen(forked))
-                self.action_reload()
-
-        if reason := obstacle(self.opened, self.number):
-            self.say(reason)
-        else:
-            self.app.push_screen(ForkForm(self.opened, self.number), show)
+        self.post_message(self.ForkWanted(self))
 
     def _follow(self) -> None:
         if not self.is_working("load"):

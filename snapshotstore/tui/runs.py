@@ -175,7 +175,7 @@ class RunsScreen(View):
         opened = OpenedRun(self._store, run.id)
         rows = [] if opened.snapshot else [overview.expiry_notice(opened)]
         rows += overview.content_rows(opened, ("input", "output", "error"))
-        for finding in opened.findings[:3]:
+        for finding in [] if opened.is_large else opened.findings[:3]:
             rows += overview.field(f"! step {finding.step}", text.one_line(finding.message, 300), colour="yellow")
         return [*rows, *overview.summary_rows(opened, now)]
 
