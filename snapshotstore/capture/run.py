@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from snapshotstore.capture.recorder import Lineage, Recorder, Retention
 from snapshotstore.capture.writer import Fields, RunWriter
-from snapshotstore.errors import InvalidInput
+from snapshotstore.errors import InvalidInput, LoopDetected
 from snapshotstore.records.packing import Named
 from snapshotstore.records.steps import LEVELS
 from snapshotstore.records.summary import STATUSES, Lifetimes
@@ -147,6 +147,8 @@ class Run:
         return self._forked or (self._writer is not None and not self._writer.journal.closed)
 
     def _lost(self, what: str, error: Exception) -> None:
+        if isinstance(error, LoopDetected):  # not a loss, and meant for the agent
+            raise error
         self._losses += 1
         if self._writer:
             self._writer.owes_gap = True

@@ -58,7 +58,7 @@ class RecordingService:
         run.oversight = oversight = Oversight(run)
         if loop_limit:
             oversight.guard(loop_limit)
-        if workspace is not None:
+        if workspace is not None and not (run.director and run.director.offline):  # a rerun's tools do not run
             archive = (self._config.archive.url or "").removeprefix("file://")
             own = [self._vault.home, *([Path(archive).expanduser()] if archive else ())]
             oversight.watch(workspace, patches=patches, without=own)
