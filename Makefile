@@ -1,0 +1,25 @@
+PYTHON ?= python3
+
+.PHONY: demo test lint docs
+
+demo: .venv-demo/installed
+	@.venv-demo/bin/snapstore demo
+
+test: .venv/installed
+	.venv/bin/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+lint: .venv/installed
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+docs: .venv/installed
+	.venv/bin/python -m tests.docs.references
+
+.venv/installed: EXTRAS = [dev]
+%/installed: pyproject.toml
+	$(PYTHON) -m venv $*
+	$*/bin/pip install --quiet --disable-pip-version-check uv
+	$*/bin/uv pip install --quiet --compile-bytecode --python $* --editable '.$(EXTRAS)'
+	@touch $@
