@@ -85,8 +85,9 @@ def under(lead: str, lines: Iterable[str]) -> Iterator[Row]:
 def rows_of(rendered: str) -> Iterator[Row]:
     """What another command has rendered, with its indentation kept when it folds."""
     for line in rendered.split("\n"):
-        text = line.lstrip(" ")
-        yield Row(text, " " * (len(line) - len(text)))
+        unstyled = click.unstyle(line)
+        indent = " " * (len(unstyled) - len(unstyled.lstrip(" ")))
+        yield Row(line.replace(indent, "", 1), indent)
 
 
 def folded(rows: Iterable[Row], width: int) -> Iterator[Text]:

@@ -30,6 +30,8 @@ class Study(NamedTuple):
 class Answer(NamedTuple):
     rows: Callable[[], Iterable[Row]]
     cited: set[int]
+    focus: int | None = None
+    """The step to move to."""
 
 
 def study(opened: OpenedRun) -> Study:
@@ -100,6 +102,7 @@ def why(opened: OpenedRun, number: int) -> Answer:
     links = [link for item in explanation.evidence for link in (item, *item.chain)]
     cited = {link.origin.step for link in links if link.origin and link.run_id is None}
     cited.update(choice.step for choice in explanation.decisions)
+    cited.update(read.step for read in explanation.memory)
     cited.update(quote.step for quote in explanation.quotes)
 
     def rows() -> Iterator[Row]:
@@ -117,8 +120,8 @@ def diff(opened: OpenedRun) -> Answer:
     store, run, original = opened.store, opened.snapshot or opened.summary, opened.summary.forked_from
     if (found := compare(store, run, original) if original else compare_with_success(store, run)) is None:
         return Answer(lambda: [Row("No successful run of this task is stored to compare it with.")], set())
-    parted = {row.a.step for row in (found.first, found.consequential) if row and row.a}
-    return Answer(lambda: rows_of(render(found)), parted)
+    parted = [row.a.step for row in (found.consequential, found.first) if row and row.a]
+    return Answer(lambda: rows_of(render(found)), set(parted), parted[0] if parted else None)
 
 
 def tokens(opened: OpenedRun) -> Answer:

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, ClassVar
 
+from rich.color import parse_rgb_hex
+from rich.terminal_theme import TerminalTheme
 from textual.app import App
 from textual.binding import Binding, BindingType
 
@@ -13,6 +15,10 @@ from snapshotstore.tui.runs import RunsScreen
 
 if TYPE_CHECKING:
     from snapshotstore.tui.fork import ForkSettings
+
+# The commands' eight colours. In Textual's own set magenta is red, which makes a model call look like a failure.
+_HUES = ("484f58", "ff7b72", "7ee787", "e3b341", "79a8ff", "d2a8ff", "56d4dd", "e6edf3")
+_COLOURS = TerminalTheme((18, 18, 18), (230, 237, 243), [parse_rgb_hex(hue) for hue in _HUES])
 
 
 class Debugger(App[None]):
@@ -45,6 +51,7 @@ class Debugger(App[None]):
         self, store: Store, opened: OpenedRun | None = None, session: str | None = None, config: str | None = None
     ) -> None:
         super().__init__()
+        self.ansi_theme_dark = _COLOURS
         self._config = config
         self._fork_settings: ForkSettings | None = None
         self.store, self._opened, self._session = store, opened, session

@@ -3,6 +3,7 @@
 import contextvars
 import threading
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import ClassVar, TypeVar
 
 from rich.text import Text
@@ -54,7 +55,9 @@ class View(Screen[None]):
         self.status.display = bool(message)
 
     def failed(self, error: Exception) -> None:
-        self.say(str(error), "red")
+        """One question that fails must not take the rest of the debugger with it."""
+        expected = isinstance(error, SnapshotStoreError | OSError)
+        self.say(str(error) if expected else f"Internal error: {error!r}", "bold red")
 
     def is_working(self, job: str) -> bool:
         return job in self._latest
@@ -76,14 +79,9 @@ class View(Screen[None]):
                 result = work()
                 self.call_later(deliver, lambda: then(result))
             except Exception as error:
-                self.call_later(deliver, lambda error=error: self._report(error))
+                self.call_later(deliver, partial(self.failed, error))
 
         threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
-
-    def _report(self, error: Exception) -> None:
-        if not isinstance(error, SnapshotStoreError | OSError):
-            raise error
-        self.failed(error)
 
     def ask(self, question: str, then: Callable[[str], object], given: str = "") -> None:
         def answered(answer: str | None) -> None:

@@ -55,6 +55,8 @@ class ForkForm(View):
     DEFAULT_CSS = """
     ForkForm .about { padding: 1 1 0 1; }
     ForkForm TextArea { height: 1fr; }
+    ForkForm TextArea, ForkForm Input { border: solid $panel-lighten-2; background: $background; }
+    ForkForm TextArea:focus, ForkForm Input:focus { border: solid $primary; }
     """
 
     def __init__(self, opened: OpenedRun, number: int, settings: ForkSettings) -> None:

@@ -175,8 +175,15 @@ class RunScreen(View):
 
     def _show_answer(self, keep_place: bool, answer: answers.Answer) -> None:
         self.cited = answer.cited
+        if answer.focus and not keep_place:
+            self.timeline.go(answer.focus)
         self.pane.show(answer.rows, keep_place=keep_place)
         self.timeline.refresh()
+
+    def failed(self, error: Exception) -> None:
+        super().failed(error)
+        if self.mode != "step" and not self.is_working("answer"):
+            self.action_mode("step")
 
     def on_picker_moved(self) -> None:
         self._owed_jump = 0
