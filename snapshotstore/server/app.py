@@ -1,0 +1,59 @@
+"""Puts the server together."""
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+
+from snapshotstore.server import otlp, runs_api, store_api, stream
+from snapshotstore.server.answers import SCHEMAS, gives
+from snapshotstore.server.dashboard import pages, run_pages
+from snapshotstore.server.guard import Guard
+from snapshotstore.server.ingest import Ingest
+from snapshotstore.server.metrics import Traffic
+from snapshotstore.server.problems import Problem, handle_problems
+from snapshotstore.server.tokens import Tokens, load_tokens
+from snapshotstore.store import Store
+
+MOST_BODY_BYTES = 64 * 1024
+"""Of every request but OTLP's, whose limit is configured."""
+_REFUSALS: dict[int | str, dict[str, Any]] = {
+    "4XX": gives(Problem, "Refused. `message` names the cause.")[200],
+    **gives(Problem, "The archive or the catalog cannot be reached.", 503),
+}
+
+
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        if self.openapi_schema is None:
+            document = get_openapi(title=self.title, version=self.version, summary=self.summary, routes=self.routes)
+            components = document.setdefault("components", {})
+            components["schemas"] = components.get("schemas", {}) | SCHEMAS
+            components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+            self.openapi_schema = document | {"security": [{"token": []}]}
+        return self.openapi_schema
+
+
+def create_app(store: Store, tokens: Tokens | None = None, *, host: str | None = None) -> FastAPI:
+    """The ASGI application, without the recurring jobs. `host` is the name that it listens on."""
+    app = _App(
+        title="snapshotstore",
+        summary="Recorded runs of AI agents.",
+        version=version("snapshotstore"),
+        docs_url=None,  # FastAPI's documentation pages load scripts from elsewhere
+        redoc_url=None,
+        max_body_size=MOST_BODY_BYTES,
+        generate_unique_id_function=lambda route: route.name,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    state, config = app.state, store.config.server
+    state.store, state.ingest, state.hub, state.traffic = store, Ingest(store), stream.Hub(store), Traffic()
+    state.health = None, True
+    for router in (runs_api.router, store_api.router):
+        app.include_router(router, responses=_REFUSALS)
+    for router in (otlp.router, stream.router, pages.router, run_pages.router):
+        app.include_router(router)
+    handle_problems(app)
+    app.add_middleware(Guard, tokens or load_tokens(store), host or config.host, config.allowed_hosts, state.traffic)
+    return app

@@ -1,0 +1,118 @@
+"""The templates' environment. Autoescaping is on, and every string is also cleared of what could disguise it."""
+
+import hashlib
+from base64 import b64encode
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import jinja2
+from fastapi.responses import HTMLResponse
+from markupsafe import Markup
+
+from snapshotstore.analysis.verdicts import verdict
+from snapshotstore.cli import text
+from snapshotstore.providers.messages import content_text, read_message
+from snapshotstore.records.jsonio import utf8
+from snapshotstore.records.summary import Summary
+from snapshotstore.records.times import spell_duration
+from snapshotstore.server.dashboard.values import Painter
+
+FOLDER = Path(__file__).parent
+# Whoever is not signed in cannot fetch a style sheet, so that page carries its own.
+_BARE_STYLE = (
+    ":root{color-scheme:light dark}body{font:15px/1.5 system-ui,sans-serif;max-width:30rem;margin:18vh auto;"
+    "padding:0 1rem}h1{font-size:1.3rem}input,button{font:inherit;padding:.4rem .7rem}form{display:flex;gap:.5rem}"
+    "input{flex:1;min-width:0}"
+)
+CONTENT_POLICY = (
+    "default-src 'none'; script-src 'self'; img-src 'self'; connect-src 'self'; "
+    f"style-src 'self' 'sha256-{b64encode(hashlib.sha256(_BARE_STYLE.encode()).digest()).decode()}'; "
+    "base-uri 'none'; form-action 'self'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'; trusted-types fragment"
+)
+
+
+@cache
+def static_files() -> dict[str, bytes]:
+    return {path.name: path.read_bytes() for path in sorted((FOLDER / "static").iterdir())}
+
+
+def link(path: str, **query: Any) -> str:
+    pairs = [
+        (key, utf8(str(item)))
+        for key, value in query.items()
+        for item in (value if isinstance(value, list | tuple) else [value])
+        if item is not None and item != ""
+    ]
+    return f"{path}?{urlencode(pairs)}" if pairs else path
+
+
+def _finalize(value: Any) -> Any:
+    if value is None:
+        return ""
+    return text.safe(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _compact(count: float) -> str:
+    for size, unit in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if abs(count) >= size * 0.9995:
+            return f"{count / size:.3g}{unit}"
+    return f"{count:.3g}"
+
+
+def _share(part: float | None, whole: float | None) -> str:
+    """A length for an SVG attribute, since the content policy allows no inline style."""
+    return f"{min(max(100 * (part or 0) / whole, 0), 100) if whole else 0:.2f}%"
+
+
+def _moment(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+@cache
+def environment() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(FOLDER / "templates"),
+        autoescape=True,
+        finalize=_finalize,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    templates.filters |= {
+        "line": text.one_line,
+        "plural": text.plural,
+        "size": text.size,
+        "relative": text.relative,
+        "moment": _moment,
+        "duration": lambda seconds: "" if seconds is None else spell_duration(seconds),
+        "count": "{:,}".format,
+        "compact": _compact,
+        "share": _share,
+        "verdict": verdict,
+        "message": read_message,
+        "content": content_text,
+        "segment": lambda name: quote(utf8(name), safe=""),
+    }
+    templates.globals |= {
+        "link": link,
+        "fate": text.fate,
+        "marked": lambda value: Painter([str(value)]),
+        # The hash lets browsers keep the files until one of them changes.
+        "static": f"/static/{hashlib.sha256(b''.join(static_files().values())).hexdigest()[:12]}",
+    }
+    return templates
+
+
+def render(template: str, status: int = 200, **values: Any) -> HTMLResponse:
+    values.setdefault("paint", Painter())
+    return HTMLResponse(environment().get_template(f"{template}.html").render(values), status)
+
+
+def problem_page(status: int, message: str, summary: Summary | None) -> HTMLResponse:
+    template = "sign_in" if status in (401, 403) else "problem"
+    return render(template, status, code=status, message=message, run=summary, style=Markup(_BARE_STYLE))

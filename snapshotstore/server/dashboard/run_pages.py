@@ -1,0 +1,144 @@
+"""The pages about one run, and the parts of them that the browser fetches by themselves."""
+
+from itertools import islice, takewhile
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+
+from snapshotstore.analysis.decisions import read_options
+from snapshotstore.analysis.diff import compare_with_success, diff
+from snapshotstore.analysis.ledger import ledger
+from snapshotstore.analysis.provenance.evidence import Evidence
+from snapshotstore.analysis.why import why
+from snapshotstore.errors import RunNotFound
+from snapshotstore.replay.opened import OpenedRun
+from snapshotstore.replay.timeline import step_detail, step_lines
+from snapshotstore.server.dashboard.charts import token_bars
+from snapshotstore.server.dashboard.pages import page
+from snapshotstore.server.dashboard.values import Painter
+from snapshotstore.server.parameters import TheStore
+from snapshotstore.store import Store
+
+router = APIRouter(prefix="/runs/{run_id}", include_in_schema=False)
+_ROWS = 100
+_ROWS_ABOVE = 30
+_MOST_ROWS = 1000
+Number = Annotated[int, Query(ge=0, le=2**31)]
+Kinds = Annotated[list[str] | None, Query(alias="kind")]
+
+
+def _opened(store: TheStore, run_id: str) -> OpenedRun:
+    return OpenedRun(store, store.reader.resolve(run_id))
+
+
+Opened = Annotated[OpenedRun, Depends(_opened)]
+
+
+def _rows(run: OpenedRun, start: int, end: int | None, kinds: list[str] | None) -> dict[str, Any]:
+    snapshot, summary = run.whole(), run.summary
+    lines = step_lines(snapshot, start, kinds)
+    if end is None:
+        shown = list(islice(lines, _ROWS))
+    else:
+        shown = list(islice(takewhile(lambda line: line.number <= end, lines), _MOST_ROWS))
+    last = shown[-1].number if shown and (end is None or len(shown) == _MOST_ROWS) else end or len(snapshot.steps)
+    span = ((summary.ended or run.store.now()) - summary.started).total_seconds()
+    return {"lines": shown, "start": start, "last": last, "span": span, "kinds": kinds or []}
+
+
+def _detail(run: OpenedRun, step: int, *, context: bool) -> dict[str, Any]:
+    values = {"opened": run, "run": run.summary, "step": step, "read_options": read_options, "source": None}
+    return values | {"detail": step_detail(run.whole(), step, context=context) if step else None}
+
+
+def _cited(store: Store, reference: str) -> tuple[str, int | None, Evidence, Evidence] | None:
+    """`reference` is RUN.STEP.INDEX.HOP, which keeps recorded text out of the URL and so out of the browser's history.
+
+    Gives the explained run and step, the value that it used, and the link of that value's chain.
+    """
+    try:
+        run_id, step, index, hop = reference.split(".")
+        explanation = why(store, store.reader.resolve(run_id), int(step) if step else None)
+        used = explanation.evidence[int(index)]
+        return explanation.run_id, int(step) if step else None, used, [used, *used.chain][int(hop)]
+    except (ValueError, IndexError, RunNotFound):
+        return None  # the run has grown or gone since the link was made
+
+
+@router.get("")
+def timeline(
+    request: Request,
+    run: Opened,
+    step: Number = 0,
+    kinds: Kinds = None,
+    mark: str = "",
+    evidence: str = "",
+    whole: bool = False,
+) -> Response:
+    if run.snapshot is None:
+        response = page(request, "expired", run=run.summary, opened=run, read_options=read_options)
+        response.status_code = 410
+        return response
+    source = _cited(run.store, evidence) if evidence else None
+    painter = Painter([mark, *(_spellings(source[3]) if source else ())], whole=whole)
+    detail = _detail(run, step, context=painter.marking or whole) | {"source": source}
+    start = 1 if step <= _ROWS else step - _ROWS_ABOVE
+    return page(request, "timeline", paint=painter, **detail, **_rows(run, start, None, kinds))
+
+
+def _spellings(evidence: Evidence) -> list[str]:
+    """A value that the model reworded is not in its source as it stands, so there the excerpt is marked."""
+    value, excerpt = str(evidence.value), (evidence.excerpt or "").strip("…")
+    return [value] if evidence.match == "exact" or value.lower() in excerpt.lower() else [value, excerpt]
+
+
+@router.get("/parts/rows")
+def rows_part(request: Request, run: Opened, start: Number, end: int | None = None, kinds: Kinds = None) -> Response:
+    return page(request, "parts/rows", run=run.summary, step=None, **_rows(run, start, end, kinds))
+
+
+@router.get("/parts/step")
+def step_part(request: Request, run: Opened, step: Number) -> Response:
+    return page(request, "parts/detail", **_detail(run, step, context=False))
+
+
+@router.get("/parts/context")
+def context_part(request: Request, run: Opened, step: Number) -> Response:
+    return page(request, "parts/context", run=run.summary, step=step, detail=step_detail(run.whole(), step))
+
+
+@router.get("/parts/findings")
+def findings_part(request: Request, run: Opened) -> Response:
+    return page(request, "parts/findings", run=run.summary, findings=run.findings)
+
+
+@router.get("/why")
+def explanation(request: Request, run: Opened, step: int | None = None, q: str = "") -> Response:
+    subject = run.snapshot or run.summary.id
+    if q.strip():
+        asked = why(run.store, subject, question=q)
+        # Evidence is cited by its place in a step's explanation, so a question leads to that step's own.
+        if asked.step is None or run.snapshot is None:
+            return page(request, "why", run=run.summary, why=asked, cited=None, others=[])
+        step, others = asked.step or None, asked.other_steps
+    else:
+        others = []
+    answer = why(run.store, subject, step or None)
+    return page(request, "why", run=run.summary, why=answer, cited=step or None, others=others)
+
+
+@router.get("/tokens")
+def tokens(request: Request, run: Opened) -> Response:
+    costs = ledger(run.whole(), run.store.config.tools)
+    return page(request, "tokens", run=run.summary, ledger=costs, bars=token_bars(costs.steps))
+
+
+@router.get("/diff")
+def nearest_success(request: Request, run: Opened) -> Response:
+    return page(request, "diff", run=run.summary, diff=compare_with_success(run.store, run.snapshot or run.summary))
+
+
+@router.get("/diff/{other}")
+def side_by_side(request: Request, run: Opened, other: str) -> Response:
+    found = diff(run.store, run.snapshot or run.summary, run.store.reader.resolve(other))
+    return page(request, "diff", run=run.summary, diff=found)

@@ -1,0 +1,84 @@
+export const one = (selector, root = document) => root.querySelector(selector);
+export const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+
+/** What each key does. A page's own script may add to these, or replace them. */
+export const keys = {};
+
+// Only this server's own templates, which escape all recorded text, become markup.
+const rules = { createHTML: (html) => html };
+const policy = window.trustedTypes?.createPolicy("fragment", rules) ?? rules;
+
+export async function fragment(url, options) {
+  const response = await fetch(url, options);
+  // The run has expired or the sign-in has lapsed, and the whole page says so better than a part could.
+  if ([401, 404, 410].includes(response.status)) location.reload();
+  if (!response.ok) throw new Error(`the server answered ${response.status}`);
+  const template = document.createElement("template");
+  template.innerHTML = policy.createHTML(await response.text());
+  return template.content;
+}
+
+export function element(tag, className, text) {
+  return Object.assign(document.createElement(tag), { className, textContent: text });
+}
+
+function moveFocus(by) {
+  const items = all("[data-item]").filter((item) => item.offsetParent);
+  const at = items.findIndex((item) => (item.closest("tr") ?? item).contains(document.activeElement));
+  items[Math.max(0, Math.min(at + by, items.length - 1))]?.focus();
+}
+
+function switchTheme() {
+  const root = document.documentElement;
+  const dark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  localStorage.setItem("theme", (root.dataset.theme = dark ? "light" : "dark"));
+}
+
+Object.assign(keys, {
+  j: () => moveFocus(1),
+  k: () => moveFocus(-1),
+  n: () => moveFocus(1),
+  x: () => one("input[name=run]", document.activeElement.closest("tr") ?? document.head)?.click(),
+  "/": () => one("#search").select(),
+  "?": () => one("#keys").showModal(),
+  d: switchTheme,
+});
+
+addEventListener("keydown", (event) => {
+  if (event.ctrlKey || event.metaKey || event.altKey || one("dialog[open]")) return;
+  if (event.target.matches("input:not([type=checkbox]), select")) {
+    if (event.key === "Escape") event.target.blur();
+    return;
+  }
+  const target = one(`[data-key="${CSS.escape(event.key)}"]`);
+  const action = keys[event.key] ?? (target && (() => target.click()));
+  if (action && action(event) !== false) event.preventDefault();
+});
+
+one("#theme").addEventListener("click", switchTheme);
+one("#help").addEventListener("click", keys["?"]);
+
+addEventListener("change", ({ target }) => {
+  if (target.matches(".filters select")) target.form.requestSubmit();
+  if (target.matches("[type=checkbox][name=run]")) one("#compare").disabled = all("input[name=run]:checked").length !== 2;
+});
+
+addEventListener("formdata", ({ formData }) => {
+  for (const name of new Set(formData.keys())) if (!formData.getAll(name).some(Boolean)) formData.delete(name);
+}, true);
+
+// A form with data-method changes something, through the API.
+addEventListener("submit", async (event) => {
+  const form = event.target;
+  if (!form.dataset.method) return;
+  event.preventDefault();
+  const method = event.submitter?.dataset.method ?? form.dataset.method;
+  const body = method === "PUT" ? JSON.stringify(Object.fromEntries(new FormData(form))) : undefined;
+  try {
+    const response = await fetch(form.action, { method, body, headers: { "Content-Type": "application/json" } });
+    if (!response.ok) throw new Error((await response.json()).message);
+    location.reload();
+  } catch (error) {
+    one("output", form).textContent = error.message;
+  }
+});

@@ -1,0 +1,55 @@
+import { all, element, one } from "./common.js";
+
+const MOST_ROWS = 1000;
+const form = one("#event-filters");
+const list = one("#events");
+const state = one("#live");
+const checked = (name) => all(`input[name=${name}]:checked`, form).map((box) => box.value);
+const shown = new URLSearchParams(location.search);
+
+function offerChannel(channel) {
+  if (all("input[name=channel]", form).some((box) => box.value === channel)) return;
+  const label = element("label", "toggle", channel);
+  label.prepend(Object.assign(document.createElement("input"), { type: "checkbox", name: "channel", value: channel }));
+  if (one("#channels").children.length < 40) one("#channels").append(label);
+}
+
+function add(event) {
+  if (one(`[data-id="${event.id}"]`)) return;
+  const row = one("#event-row").content.firstElementChild.cloneNode(true);
+  const data = event.data === null ? "" : typeof event.data === "string" ? event.data : JSON.stringify(event.data);
+  const texts = { at: event.at.slice(5, 23).replace("T", " ").replace("Z", ""), data: data.slice(0, 400) };
+  for (const cell of all("[data-field]", row)) cell.textContent = texts[cell.dataset.field] ?? event[cell.dataset.field];
+  row.dataset.id = event.id;
+  if (["debug", "info", "warn", "error"].includes(event.level)) one(".badge", row).classList.add(event.level);
+  if (event.run_id) one("a", row).href = `/runs/${event.run_id}?step=${event.step}`;
+  list.prepend(row);
+  list.children[MOST_ROWS]?.remove();
+  one("#no-events")?.remove();
+  offerChannel(event.channel);
+}
+
+function announce(words, tone) {
+  state.textContent = words;
+  state.className = `badge ${tone}`;
+}
+
+function connect() {
+  const socket = new WebSocket(`${location.origin.replace("http", "ws")}/v1/ws`);
+  const filter = { diagnosticChannels: checked("channel"), levels: checked("level") };
+  Object.assign(filter, { name: shown.get("name") || null, text: shown.get("q") || null });
+  socket.onopen = () => socket.send(JSON.stringify({ type: "subscribe", channels: ["diagnostics"], filter }));
+  socket.onmessage = ({ data }) => {
+    const message = JSON.parse(data);
+    if (message.type === "subscribed") announce("live", "good");
+    if (message.type === "dropped") announce(`live, ${message.count} missed: reload for them`, "warn");
+    if (message.type === "diagnostic") add(message);
+  };
+  socket.onclose = () => {
+    announce("reconnecting", "warn");
+    setTimeout(connect, 1500);
+  };
+}
+
+form.addEventListener("change", ({ target }) => target.type === "checkbox" && form.requestSubmit());
+connect();

@@ -1,0 +1,113 @@
+"""What every request passes before it reaches a route: its host, its origin and its token."""
+
+import re
+from collections.abc import Iterable
+from urllib.parse import quote, urlencode
+
+from starlette.datastructures import MutableHeaders
+from starlette.requests import HTTPConnection
+from starlette.responses import RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from snapshotstore.records.hashing import facet
+from snapshotstore.server.dashboard.rendering import CONTENT_POLICY
+from snapshotstore.server.metrics import Traffic
+from snapshotstore.server.otlp import TRACES_PATH
+from snapshotstore.server.problems import refuse
+from snapshotstore.server.tokens import Right, Tokens, cookie_for
+
+_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+_AUTHORITY = re.compile(r"([\w.-]+|\[[0-9a-f:]+])(?::\d{1,5})?")
+_COOKIE_SECONDS = 30 * 86400
+_HEADERS = {
+    "Content-Security-Policy": CONTENT_POLICY,
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    # A copy in a browser's cache would outlive the run's deadline.
+    "Cache-Control": "no-store",
+}
+
+
+def _bracketed(host: str) -> str:
+    return f"[{host}]" if ":" in host and not host.startswith("[") else host
+
+
+def _host_name(authority: str) -> str | None:
+    return match[1] if (match := _AUTHORITY.fullmatch(authority)) else None
+
+
+def _needed(scope: Scope) -> Right:
+    if scope["path"] == TRACES_PATH:
+        return "ingest"
+    return "read" if scope.get("method", "GET") in ("GET", "HEAD") else "admin"
+
+
+class Guard:
+    """It stands before the router, so a route that is added later cannot be left open."""
+
+    def __init__(self, app: ASGIApp, tokens: Tokens, host: str, public_hosts: Iterable[str], traffic: Traffic) -> None:
+        self._app, self._tokens, self._traffic = app, tokens, traffic
+        self._public = {name.lower() for name in public_hosts}
+        self._hosts = {*_LOOPBACK, _bracketed(host.lower()), *self._public} - {"0.0.0.0", "[::]"}
+        self._cookie = f"snapstore-{facet('cookie', cookie_for(tokens.admin))[:8]}"
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
+
+        async def send_marked(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
+                self._traffic.responses[message["status"]] += 1
+            await send(message)
+
+        handler = self._intercept(HTTPConnection(scope)) or self._app
+        return await handler(scope, receive, send_marked)
+
+    def _intercept(self, request: HTTPConnection) -> Response | None:
+        scope, authority = request.scope, request.headers.get("host", "").lower()
+        # A name must be listed, since anyone can point theirs at us. The address that was reached needs no listing.
+        reached = _bracketed(scope["server"][0]) if scope.get("server") else ""
+        if _host_name(authority) not in (*self._hosts, reached if re.fullmatch(r"[\d.]+|\[.*", reached) else ""):
+            return refuse(request, 403, "this server does not answer to that Host; add it to server.allowed_hosts")
+        origin = request.headers.get("origin")
+        if origin is not None and not self._is_own(origin.lower(), authority):
+            return refuse(request, 403, "requests from pages of another Origin are refused")
+        if scope["path"] == "/health":
+            return None
+        is_page = scope.get("method") == "GET" and not scope["path"].startswith(("/v1/", "/metrics", "/openapi"))
+        if is_page and "token" in request.query_params:
+            return self._sign_in(request)
+        needed = _needed(scope)
+        if "authorization" in request.headers:
+            scheme, _, token = request.headers["authorization"].partition(" ")
+            rights = self._tokens.rights(token.strip()) if scheme.lower() == "bearer" else set()
+        else:
+            # Browsers name the origin of every write and WebSocket, so without one the cookie counts only for reading.
+            trusted = origin is not None or (needed == "read" and scope["type"] == "http")
+            rights = self._tokens.cookie_rights(request.cookies.get(self._cookie, "")) if trusted else set()
+        if not rights:
+            return refuse(request, 401, "send `Authorization: Bearer TOKEN`; `snapstore serve --tokens` prints them")
+        if needed not in rights:
+            return refuse(request, 403, f"this token lacks the {needed} right; `snapstore serve --tokens` prints each")
+        scope["rights"] = rights
+        return None
+
+    def _is_own(self, origin: str, authority: str) -> bool:
+        """A proxy may rewrite the Host, so the origin may also be a public name on its default port."""
+        scheme, _, named = origin.partition("://")
+        return scheme in ("http", "https") and (named == authority or named in self._public)
+
+    def _sign_in(self, request: HTTPConnection) -> Response:
+        token = request.query_params["token"].strip()
+        if "read" not in self._tokens.rights(token):
+            return refuse(request, 401, "that token cannot sign in here")
+        rest = urlencode([pair for pair in request.query_params.multi_items() if pair[0] != "token"])
+        response = RedirectResponse("/" + quote(request.scope["path"].lstrip("/")) + (rest and f"?{rest}"), 303)
+        secure = "https" in (request.scope["scheme"], request.headers.get("x-forwarded-proto"))
+        response.set_cookie(self._cookie, cookie_for(token), _COOKIE_SECONDS, httponly=True, secure=secure)
+        return response

@@ -1,0 +1,76 @@
+"""Every refusal and failure, in the form that its route's clients read: JSON, an OTLP status or a page."""
+
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from msgspec import Struct
+from starlette.exceptions import HTTPException
+from starlette.requests import HTTPConnection
+
+from snapshotstore import errors
+from snapshotstore.records.summary import DecisionRecord, Summary
+from snapshotstore.server.answers import answer
+from snapshotstore.server.dashboard.rendering import problem_page
+from snapshotstore.server.otlp import TRACES_PATH, status_response
+
+_API_PREFIXES = ("/v1/", "/health", "/metrics", "/openapi.json")
+# The first class that fits decides.
+_STATUSES: tuple[tuple[type[Exception], int, str], ...] = (
+    (errors.AmbiguousId, 409, "ambiguous_id"),
+    (errors.RunNotFound, 404, "not_found"),
+    (errors.StepNotFound, 404, "not_found"),
+    (errors.SnapshotExpired, 410, "expired"),
+    (errors.InvalidInput, 422, "invalid"),
+    (errors.RunHeld, 409, "held"),
+    (errors.ReadOnlyStore, 403, "read_only"),
+    (errors.DamagedSnapshot, 409, "damaged"),
+    (Exception, 503, "unavailable"),
+)
+_KINDS = {401: "unauthorized", 403: "forbidden", 404: "not_found", 405: "method_not_allowed", 413: "too_large"}
+
+
+class Problem(Struct):
+    error: str
+    message: str
+    summary: Summary | None = None
+    """With 410: what remains of the run."""
+    decisions: list[DecisionRecord] | None = None
+
+
+def refuse(
+    connection: HTTPConnection, status: int, problem: Problem | str, headers: dict[str, str] | None = None
+) -> Response:
+    if isinstance(problem, str):
+        problem = Problem(_KINDS.get(status, "invalid"), problem)
+    path = connection.scope["path"]
+    if path == TRACES_PATH:
+        response = status_response(connection, status, problem.message)
+    elif path.startswith(_API_PREFIXES):
+        response = answer(problem, status)
+    else:
+        response = problem_page(status, problem.message, problem.summary)
+    response.headers.update(headers or {})
+    if status == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
+    if status == 503:
+        response.headers["Retry-After"] = "2"
+    return response
+
+
+def _failed(request: Request, error: Any) -> Response:
+    if isinstance(error, HTTPException):
+        return refuse(request, error.status_code, str(error.detail), dict(error.headers or {}))
+    if isinstance(error, RequestValidationError):
+        causes = (f"{'.'.join(map(str, each['loc'][1:])) or 'body'}: {each['msg']}" for each in error.errors())
+        return refuse(request, 422, "; ".join(causes))
+    status, kind = next((status, kind) for cls, status, kind in _STATUSES if isinstance(error, cls))
+    problem = Problem(kind, str(error))
+    if isinstance(error, errors.SnapshotExpired):
+        problem.summary, problem.decisions = error.summary, error.decisions
+    return refuse(request, status, problem)
+
+
+def handle_problems(app: FastAPI) -> None:
+    for kind in (errors.SnapshotStoreError, OSError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _failed)

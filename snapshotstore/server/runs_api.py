@@ -1,0 +1,143 @@
+"""The API's routes about runs."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body, Query, Request, Response
+
+from snapshotstore.analysis.diff import Diff, diff
+from snapshotstore.analysis.findings import Finding, find
+from snapshotstore.analysis.ledger import Ledger, ledger
+from snapshotstore.analysis.why import Explanation, why
+from snapshotstore.records.summary import Summary
+from snapshotstore.replay.opened import OpenedRun
+from snapshotstore.replay.timeline import StepDetail, StepLine, step_detail, timeline
+from snapshotstore.retention.marks import HoldResult
+from snapshotstore.server.answers import answer, gives
+from snapshotstore.server.parameters import RunId, TheStore, Wanted, run_page
+from snapshotstore.server.problems import Problem
+
+router = APIRouter(prefix="/v1/agent-runs", tags=["runs"])
+_EXPIRED = gives(Problem, "The steps have expired. `summary` is what remains.", 410)
+Start = Annotated[int, Query(ge=1, le=2**31, description="The number of the first step.")]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+
+
+def _paged(request: Request, items: list[Any], parameter: str, following: Any) -> Response:
+    if following is None:
+        return answer(items)
+    url = request.url.include_query_params(**{parameter: following})
+    return answer(items, headers={"Link": f'<?{url.query}>; rel="next"', f"X-Next-{parameter.title()}": str(following)})
+
+
+@router.get("", responses=gives(list[Summary]))
+def list_runs(
+    request: Request,
+    store: TheStore,
+    wanted: Wanted,
+    family_session_id: Annotated[
+        str | None, Query(description="A session with its runs' children and forks. It wins over `session_id`.")
+    ] = None,
+    run_id: str | None = None,
+    limit: Limit = 50,
+    cursor: Annotated[str | None, Query(description="The last page's `X-Next-Cursor` header.")] = None,
+) -> Response:
+    """Summaries, newest first. If there are more, `Link` and `X-Next-Cursor` lead to them."""
+    page = run_page(store, wanted, limit, cursor, family_session_id, run_id)
+    return _paged(request, page.runs, "cursor", page.cursor)
+
+
+@router.get("/{run_id}", responses=gives(Summary))
+def get_run(store: TheStore, run_id: RunId) -> Response:
+    """The summary, which outlives the steps. Its `tier` says how much can still be read."""
+    return answer(store.summary(run_id))
+
+
+@router.get("/{run_id}/content", responses=gives(dict[str, Any]) | _EXPIRED)
+def get_content(store: TheStore, run_id: RunId) -> Response:
+    """The run's `input`, `context`, `output` and `error`."""
+    run = OpenedRun(store, store.reader.resolve(run_id))
+    run.whole()
+    return answer(run.content())
+
+
+@router.get("/{run_id}/events", responses=gives(list[StepLine]) | _EXPIRED)
+def list_steps(
+    request: Request,
+    store: TheStore,
+    run_id: RunId,
+    start: Start = 1,
+    limit: Limit = 200,
+    kind: Annotated[list[str] | None, Query(description="Such as model, tool or event. May be repeated.")] = None,
+) -> Response:
+    """The timeline: one line for each step. If there are more, `Link` and `X-Next-Start` lead to them."""
+    lines = timeline(store.load(run_id), start, limit + 1, kind)
+    return _paged(request, lines[:limit], "start", lines[limit].number if len(lines) > limit else None)
+
+
+@router.get("/{run_id}/events/{step}", responses=gives(StepDetail) | _EXPIRED)
+def get_step(store: TheStore, run_id: RunId, step: int, context: bool = True) -> Response:
+    """One step, whole. For a model call, its exact context and what changed in it."""
+    return answer(step_detail(store.load(run_id), step, context=context))
+
+
+@router.get("/{run_id}/trace", responses=gives(list[StepDetail]) | _EXPIRED)
+def list_tool_calls(request: Request, store: TheStore, run_id: RunId, start: Start = 1, limit: Limit = 200) -> Response:
+    """Tool calls only, each with its whole arguments and result."""
+    snapshot = store.load(run_id)
+    lines = timeline(snapshot, start, limit + 1, ["tool"])
+    calls = [step_detail(snapshot, line.number) for line in lines[:limit]]
+    return _paged(request, calls, "start", lines[limit].number if len(lines) > limit else None)
+
+
+@router.get("/{run_id}/why", responses=gives(Explanation))
+def explain(store: TheStore, run_id: RunId, step: int | None = None, question: str | None = None) -> Response:
+    """The evidence behind a step, or else the answer. After the downgrade it answers from what remains."""
+    return answer(why(store, store.reader.resolve(run_id), step, question))
+
+
+@router.get("/{run_id}/findings", responses=gives(list[Finding]) | _EXPIRED)
+def list_findings(store: TheStore, run_id: RunId) -> Response:
+    """What deserves a look, the most serious first."""
+    return answer(find(store, store.load(run_id)))
+
+
+@router.get("/{run_id}/ledger", responses=gives(Ledger) | _EXPIRED)
+def get_ledger(store: TheStore, run_id: RunId) -> Response:
+    """Where the tokens, time and money went."""
+    return answer(ledger(store.load(run_id), store.config.tools))
+
+
+@router.get("/{run_id}/diff/{other}", responses=gives(Diff))
+def compare(store: TheStore, run_id: RunId, other: RunId) -> Response:
+    """Where two runs part ways. Expired runs are compared by their summaries."""
+    # Resolved here, because `diff` and `why` would also take the path of a file on this host.
+    return answer(diff(store, store.reader.resolve(run_id), store.reader.resolve(other)))
+
+
+@router.put("/{run_id}/hold", responses=gives(HoldResult))
+def hold(store: TheStore, run_id: RunId, reason: Annotated[str | None, Body(embed=True)] = None) -> Response:
+    """Keeps the run past its deadlines. Needs the admin right."""
+    return answer(store.hold(store.reader.resolve(run_id), reason or None))
+
+
+@router.delete("/{run_id}/hold", responses=gives(Summary))
+def release(store: TheStore, run_id: RunId) -> Response:
+    """Ends a hold. Needs the admin right."""
+    return answer(store.release(run_id))
+
+
+@router.put("/{run_id}/label", responses=gives(Summary))
+def label(
+    store: TheStore,
+    run_id: RunId,
+    verdict: Annotated[str, Body(min_length=1)],
+    note: Annotated[str | None, Body()] = None,
+) -> Response:
+    """Records a verdict that came later, such as "wrong". Needs the admin right."""
+    return answer(store.label(run_id, verdict, note or None))
+
+
+@router.delete("/{run_id}/label", responses=gives(Summary))
+def unlabel(store: TheStore, run_id: RunId) -> Response:
+    """Needs the admin right."""
+    return answer(store.label(run_id, None))

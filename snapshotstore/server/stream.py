@@ -1,0 +1,158 @@
+"""Diagnostic events over a WebSocket. One follower serves all clients, and waits for none of them."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections import deque
+from typing import Annotated, Literal
+
+import msgspec
+from fastapi import APIRouter, WebSocket, WebSocketDisconnect
+from msgspec import Meta, Struct, field
+
+from snapshotstore.analysis.events import POLL_SECONDS, Event, EventFilter, Follower, levels_from
+from snapshotstore.records.jsonio import to_data, to_json
+from snapshotstore.server.parameters import Level
+from snapshotstore.store import Store
+
+log = logging.getLogger("snapshotstore")
+router = APIRouter()
+STREAM_PATH = "/v1/ws"
+MOST_CLIENTS = 256
+_BACKLOG_BYTES = 16 * 2**20
+_STALE_SECONDS = 5.0  # what waited longer might have expired or been erased since
+
+
+class Narrowing(Struct, rename="camel", forbid_unknown_fields=True):
+    diagnostic_channels: list[str] = []
+    levels: list[Level] = []
+    min_level: Level | None = None
+    name: str | None = None
+    session_id: str | None = None
+    run_id: str | None = None
+    text: str | None = None
+
+    def admits(self, event: Event) -> bool:
+        own = EventFilter(
+            run_id=self.run_id, channels=tuple(self.diagnostic_channels), levels=tuple(self.levels), text=self.text
+        )
+        return (
+            self.name in (None, event.name)
+            and self.session_id in (None, event.session)
+            and (self.min_level is None or event.level in levels_from(self.min_level))
+            and own.matches(event)
+        )
+
+
+class Subscribe(Struct, tag="subscribe"):
+    channels: Annotated[list[Literal["diagnostics"]], Meta(min_length=1)]
+    filter: Narrowing = field(default_factory=Narrowing)
+
+
+class Unsubscribe(Struct, tag="unsubscribe"):
+    pass
+
+
+_decode = msgspec.json.Decoder(Subscribe | Unsubscribe).decode
+
+
+class Client:
+    def __init__(self) -> None:
+        self.wanted: Narrowing | None = None
+        self._backlog: deque[tuple[float, str]] = deque()
+        self._bytes = self._dropped = 0
+        self._ready = asyncio.Event()
+
+    def push(self, message: str) -> None:
+        self._backlog.append((time.monotonic(), message))
+        self._bytes += len(message)
+        self._trim()
+        self._ready.set()
+
+    def _take(self) -> str:
+        message = self._backlog.popleft()[1]
+        self._bytes -= len(message)
+        return message
+
+    def _trim(self) -> None:
+        backlog, stale = self._backlog, time.monotonic() - _STALE_SECONDS
+        while backlog and (backlog[0][0] < stale or (self._bytes > _BACKLOG_BYTES and len(backlog) > 1)):
+            self._take()
+            self._dropped += 1
+
+    async def next_message(self) -> str:
+        while True:
+            self._trim()
+            if self._dropped:
+                count, self._dropped = self._dropped, 0
+                return to_json({"type": "dropped", "count": count})
+            if self._backlog:
+                return self._take()
+            self._ready.clear()
+            await self._ready.wait()
+
+
+class Hub:
+    """It polls only while a client is connected."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.clients: set[Client] = set()
+        self._task: asyncio.Task[None] | None = None
+
+    def join(self) -> Client:
+        self.clients.add(client := Client())
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._relay(Follower(self._store)))
+        return client
+
+    async def _relay(self, follower: Follower) -> None:
+        def poll() -> list[tuple[Event, str]]:
+            return [(event, to_json({"type": "diagnostic"} | to_data(event))) for event in follower.poll()]
+
+        while self.clients:
+            try:
+                for event, message in await asyncio.to_thread(poll):
+                    for client in self.clients:
+                        if client.wanted and client.wanted.admits(event):
+                            client.push(message)
+            except Exception:
+                log.exception("cannot follow events; trying again")
+                await asyncio.sleep(1)
+            await asyncio.sleep(POLL_SECONDS)
+
+
+def _reply(client: Client, message: str | bytes) -> dict[str, object]:
+    try:
+        request = _decode(message)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        return {"type": "error", "message": f'{error}; send {{"type": "subscribe", "channels": ["diagnostics"]}}'}
+    if isinstance(request, Subscribe):
+        client.wanted = request.filter
+        return {"type": "subscribed", "channels": request.channels}
+    client.wanted = None
+    return {"type": "unsubscribed"}
+
+
+async def _deliver(socket: WebSocket, client: Client) -> None:
+    with contextlib.suppress(WebSocketDisconnect, RuntimeError):
+        while True:
+            await socket.send_text(await client.next_message())
+            await asyncio.sleep(0)  # a send that does not block gives no other client a turn
+
+
+@router.websocket(STREAM_PATH)
+async def stream(socket: WebSocket) -> None:
+    hub: Hub = socket.app.state.hub
+    await socket.accept()
+    if len(hub.clients) >= MOST_CLIENTS:
+        return await socket.close(1013, f"at most {MOST_CLIENTS} clients can follow at once")
+    client = hub.join()
+    delivery = asyncio.create_task(_deliver(socket, client))
+    try:
+        while (message := await socket.receive())["type"] == "websocket.receive":
+            client.push(to_json(_reply(client, message.get("text") or message.get("bytes") or b"")))
+    finally:
+        hub.clients.discard(client)
+        delivery.cancel()
