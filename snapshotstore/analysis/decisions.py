@@ -164,9 +164,7 @@ def _log(store: Store, run: Summary) -> list[Decision]:
         return []
     except SnapshotExpired:
         pass
-    return [
-        Decision(**_about(run), **structs.asdict(key), at=run.started, from_summary=True) for key in run.decisions
-    ]
+    return [Decision(**_about(run), **structs.asdict(key), at=run.started, from_summary=True) for key in run.decisions]
 
 
 def _about(run: Summary) -> dict[str, Any]:
@@ -178,5 +176,5 @@ def _from_log(run: Summary, record: DecisionRecord) -> Decision:
     options, confidence = read_options(record.options, record.choice), record.confidence
     if confidence is None:
         confidence = next((option.probability for option in options if option.chosen), None)
-    read = {"at": record.at or run.started, "options": options, "confidence": confidence}
+    read: dict[str, Any] = {"at": record.at or run.started, "options": options, "confidence": confidence}
     return Decision(**_about(run), **(structs.asdict(record) | read))

@@ -52,6 +52,7 @@ class Check:
         return next((each for each in self._of(kind, subject) if each.resolved is None), None)
 
     def _fire(self, kind: Kind, subject: str | None, runs: Sequence[Summary], at: Position, **rest: Any) -> Incident:
+        rest.setdefault("began", at)
         incident = Incident(
             id=facet("alert", self._watch.group, kind, subject or "", at[2], rest["fired"].isoformat())[:12],
             anchor=max(runs, key=lambda run: run.position).id,
@@ -61,7 +62,7 @@ class Check:
             runs=[run.id for run in runs[:_RUNS_NAMED]],
             reached=at,
             noticed=self._now,
-            **({"began": at} | rest),
+            **rest,
         )
         self.incidents.append(incident)
         self.fired.append(incident)
@@ -113,7 +114,11 @@ class Check:
                 return
             self._resolve(incident, next(run.started for run in arrivals if run.position > incident.reached))
         watch.first_seen = min(watch.first_seen, arrivals[0].started)
-        usual = self._usual_longest([(b.started - a.started).total_seconds() for a, b in pairwise(arrivals)])
+        gaps = [b.started - a.started for a, b in pairwise(arrivals)]
+        # A busy task's history is too short to hold its nightly pauses, but its earlier alerts do.
+        earlier = (each for each in self._of("stopped") if each.began < arrivals[0].position)
+        gaps += [each.resolved - each.began[0] for each in earlier if each.resolved]
+        usual = self._usual_longest([gap.total_seconds() for gap in gaps])
         # A batch that was over within minutes is not a recurring task.
         if usual is None or busy or last.started - watch.first_seen < config.stopped_after.span:
             return
@@ -128,7 +133,9 @@ class Check:
         config, incident = self._config, self._open("hanging")
         normal = [run for run in finished if run.status != "interrupted" and not is_doubted(run)]
         usual = self._usual_longest([run.duration or 0 for run in normal]) if running else None
-        limit = incident.threshold if incident else max((usual or 0) * config.hanging_factor, float(config.hanging_after))
+        limit = (
+            incident.threshold if incident else max((usual or 0) * config.hanging_factor, float(config.hanging_after))
+        )
         late = [run for run in running if (self._now - run.started).total_seconds() > limit]
         if incident and not late:
             self._resolve(incident, self._now)

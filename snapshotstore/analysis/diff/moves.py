@@ -157,7 +157,8 @@ def _excuse(a: Move, b: Move, key: str, left: Any, right: Any, part: str) -> Any
 def _excerpts(a: Any, b: Any) -> tuple[Any, Any]:
     """Long texts are shown from just before the place where they part."""
     if not (isinstance(a, str) and isinstance(b, str)):
-        return tuple(clip(v, _EXCERPT) if isinstance(v, str) and len(v) > _EXCERPT else v for v in (a, b))
+        a, b = (clip(v, _EXCERPT) if isinstance(v, str) and len(v) > _EXCERPT else v for v in (a, b))
+        return a, b
     if max(len(a), len(b)) <= _EXCERPT:
         return a, b
     common = next((at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))

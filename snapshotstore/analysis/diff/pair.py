@@ -101,12 +101,13 @@ def _rows(a: list[Move], b: list[Move]) -> list[Row]:
         sides = (free([m for pair in stretch if (m := pair[side])], lambda move: move.changed) for side in (0, 1))
         for x, y in zip(*sides, strict=False):
             join(x, y)
-    overwritten, rows, done = _overwritten_differently(a, b), [], set()
-    for x, y in (pair for stretch in stretches for pair in stretch):
-        for move, pair in ((x, (x, partner.get(x)) if x else None), (y, (partner.get(y), y) if y else None)):
-            if move and pair and move not in done:
+    overwritten, rows, done = _overwritten_differently(a, b), [], set[Move | None]({None})
+    for left, right in (pair for stretch in stretches for pair in stretch):
+        # A row stands where the first of its two moves does.
+        for move, pair in ((left, (left, left and partner.get(left))), (right, (right and partner.get(right), right))):
+            if move not in done:
                 done.update(pair)
-                rows.append(_row(*pair, move in in_place, not overwritten.isdisjoint(pair)))
+                rows.append(_row(pair[0], pair[1], move in in_place, not overwritten.isdisjoint(pair)))
     return rows
 
 
