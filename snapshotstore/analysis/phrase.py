@@ -147,8 +147,8 @@ def _unfolded(text: str, length: int) -> int:
     """How much of `text` folds to `length` characters."""
     start = 0
     while True:
-        end = text.find(" ", start + _BLOCK, start + 2 * _BLOCK)
-        block = text[start : end if end > 0 else start + _BLOCK]
+        end = text.find(" ", start + _BLOCK)  # neither an escape nor a composed letter spans a space
+        block = text[start : end if end > 0 else None]
         if (size := len(fold(block))) >= length or start + len(block) >= len(text):
             break
         start, length = start + len(block), length - size

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib import import_module
 from itertools import chain, islice
 from pathlib import Path
@@ -53,11 +53,10 @@ def encode(snapshot: Snapshot, format: str, *, whole: bool = False) -> Iterator[
         raise InvalidInput(f"{format!r} is not a format; use one of {', '.join(FORMATS)}")
     name, _, variant = format.partition("-")
     module = import_module(f"snapshotstore.formats.exporters.{name}")
+    encoder: Callable[..., Iterator[bytes]] = module.encode_protobuf if variant else module.encode
     if format == "markdown":
-        return iter(module.encode(snapshot, whole=whole))
-    return iter(
-        (module.encode_protobuf if variant else module.encode)([snapshot.summary] if name == "csv" else snapshot)
-    )
+        return encoder(snapshot, whole=whole)
+    return encoder([snapshot.summary] if format == "csv" else snapshot)
 
 
 class Selection:

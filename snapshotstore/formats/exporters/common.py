@@ -6,7 +6,8 @@ from typing import Any
 
 from snapshotstore.providers.messages import Message, content_text, read_response
 from snapshotstore.records.jsonio import to_json
-from snapshotstore.records.steps import ModelStep, Step
+from snapshotstore.records.snapshot import Snapshot
+from snapshotstore.records.steps import ModelStep, Step, Tokens
 
 # Control characters, lone surrogates, and the marks that reorder or break a line.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -39,6 +40,12 @@ def reply_of(step: ModelStep) -> Message:
     if step.reasoning and not reply.reasoning:
         reply.reasoning = content_text(step.reasoning)
     return reply
+
+
+def run_tokens(snapshot: Snapshot) -> Tokens | None:
+    """The counts of an imported run whose source has only totals."""
+    counts = snapshot.body.header.get("tokens")
+    return None if counts is None else Tokens(*counts)
 
 
 def own_fields(step: Step) -> Json:

@@ -27,7 +27,7 @@ class ExportRefused(SnapshotStoreError):
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
     """Following one would hand the headers, which hold credentials, to another host."""
 
-    def redirect_request(self, *_: object) -> None:  # type: ignore[override]
+    def redirect_request(self, *_: object) -> None:
         return None
 
 

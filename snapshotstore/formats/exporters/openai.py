@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import structs
 
-from snapshotstore.formats.exporters.common import Json, json_line, present
+from snapshotstore.formats.exporters.common import Json, json_line, present, run_tokens
 from snapshotstore.formats.exporters.transcript import Turn, transcript
 from snapshotstore.providers.messages import ToolCall, content_text, to_openai, tools_to_openai
 from snapshotstore.records.snapshot import Snapshot
@@ -16,7 +16,7 @@ def encode(snapshot: Snapshot) -> Iterator[bytes]:
     turns = [entry for entry in transcript(snapshot) if isinstance(entry, Turn)]
     document = {"id": run.id, "name": run.name, "status": run.status, "started": run.started}
     document |= {"session": run.session, "tags": run.tags or None, "model": next(iter(run.models), None)}
-    document |= {"tools": tool_definitions(snapshot) or None}
+    document |= {"tools": tool_definitions(snapshot) or None, "usage": _usage(run_tokens(snapshot))}
     yield json_line(present(document) | {"messages": [message for turn in turns for message in _messages(turn)]})
 
 

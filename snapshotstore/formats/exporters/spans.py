@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from snapshotstore.formats.exporters.common import Json, as_text, own_fields, present, reply_of, title_of
+from snapshotstore.formats.exporters.common import Json, as_text, own_fields, present, reply_of, run_tokens, title_of
 from snapshotstore.providers.messages import Message, content_text, read_message, tools_to_openai
 from snapshotstore.records.jsonio import to_json
 from snapshotstore.records.snapshot import Snapshot
@@ -55,6 +55,8 @@ def spans(snapshot: Snapshot) -> Iterator[Span]:
     attributes |= _value("input", snapshot.input) | _value("output", snapshot.output)
     attributes |= {f"snapshotstore.{name}": getattr(run, name) for name in ("id", "status", "label", "correlation_id")}
     attributes |= {f"snapshotstore.tag.{key}": value for key, value in run.tags.items()}
+    if tokens := run_tokens(snapshot):
+        attributes |= {f"gen_ai.aggregated_usage.{name}": n for name, n in zip(_USAGE, tokens, strict=False) if n}
     error = None if run.status in ("success", "running") else snapshot.error_text or run.status
     ended = max(latest, to_micros(run.ended or run.started))
     yield Span(root, "", f"invoke_agent {run.name}", INTERNAL, began, ended, attributes, error)
@@ -138,5 +140,6 @@ def _tool(step: ToolStep) -> Json:
         "gen_ai.tool.call.id": step.call_id,
         "gen_ai.tool.call.arguments": None if step.arguments is None else as_text(step.arguments),
         "gen_ai.tool.call.result": None if step.result is None else as_text(step.result),
+        **_value("input", step.arguments),  # where Phoenix looks for them
         "snapshotstore.files": to_json(step.files) if step.files else None,
     }

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from snapshotstore.formats.exporters.common import Json, as_text, json_line, own_fields, present, reply_of
+from snapshotstore.formats.exporters.common import Json, as_text, json_line, own_fields, present, reply_of, run_tokens
 from snapshotstore.records.snapshot import Snapshot
-from snapshotstore.records.steps import ModelStep, Step, ToolStep
+from snapshotstore.records.steps import ModelStep, Step, Tokens, ToolStep
 
 _PREVIEW = 200
 _COUNTS = ("prompt_tokens", "completion_tokens", "cached_tokens", "cache_write_tokens", "reasoning_tokens")
@@ -28,19 +28,22 @@ def _events(snapshot: Snapshot) -> Iterator[Json]:
             yield {"event": step.kind, "step": step.number, "ts": step.started, **own_fields(step)}
     if run.status != "running":
         ending = {"status": run.status, "output": snapshot.output, "error": snapshot.error_text}
-        yield {"event": "run_end", "ts": run.ended, "steps": run.steps, **ending}
+        yield {"event": "run_end", "ts": run.ended, "steps": run.steps, **ending, **_counts(run_tokens(snapshot))}
 
 
 def _ended(step: Step) -> datetime | None:
     return step.started and step.started + timedelta(seconds=step.duration or 0)
 
 
+def _counts(tokens: Tokens | None) -> Json:
+    return {name: count for name, count in zip(_COUNTS, tokens or (), strict=False) if count or name in _COUNTS[:2]}
+
+
 def _model_call(step: ModelStep) -> Json:
-    reply, counts = reply_of(step), dict(zip(_COUNTS, step.tokens or (), strict=False))
+    reply = reply_of(step)
     event = {"event": "model_call", "step": step.number, "ts": _ended(step), "model": step.model}
-    event |= {name: count for name, count in counts.items() if count or name in _COUNTS[:2]}
     said = {"content": reply.text, "reasoning": reply.reasoning or None, "error": step.error_text}
-    return event | {"latency_s": step.duration} | said
+    return event | _counts(step.tokens) | {"latency_s": step.duration} | said
 
 
 def _tool_events(step: ToolStep) -> Iterator[Json]:
