@@ -114,7 +114,7 @@ def long_history(messages, length=2000, calls=100):
         for reply, answer in zip(source, source, strict=True):
             ours.append(seconds(lambda reply=reply: run.model_call(model="m", messages=history, response=reply)))
             encoding.append(seconds(lambda: msgspec.json.encode(history)))
-            history += (reply, answer)
+            history.extend((reply, answer))
     return sum(ours) / sum(encoding)
 
 
@@ -124,7 +124,7 @@ def start_up(runs):
     def process(*arguments):
         environment = os.environ | {"SNAPSTORE_HOME": str(store.home)}
         command = [sys.executable, *arguments]
-        return seconds(lambda: subprocess.run(command, env=environment, check=True, stdout=subprocess.DEVNULL), 7)
+        return seconds(lambda: subprocess.run(command, env=environment, check=True, capture_output=True), 7)
 
     first_step = "import os, snapshotstore; snapshotstore.Store().run('r').model_call('m', ['hi']); os._exit(0)"
     with new_store() as store:

@@ -21,6 +21,16 @@ class _Conversation:
         self.ids: list[int] = []
         self.shadows: list[Any] = []
 
+    def starts(self, messages: list[Any]) -> bool:
+        """Lending it the new messages for the comparison saves copying the old ones."""
+        known = len(self.shadows)
+        if not unchanged(self.shadows[-1], messages[known - 1]):
+            return False
+        self.shadows += messages[known:]
+        same = unchanged(self.shadows, messages)
+        del self.shadows[known:]
+        return same
+
     def likeness(self, messages: list[Any]) -> int:
         """How many of its last messages are still where an edit or a trim would have left them."""
         known = len(self.shadows)
@@ -50,7 +60,7 @@ class History:
         conversations = self._conversations
         for conversation in conversations:
             known = len(conversation.shadows)
-            if 0 < known <= len(messages) and unchanged(conversation.shadows, messages[:known]):
+            if 0 < known <= len(messages) and conversation.starts(messages):
                 base = conversation.step
                 parts: Parts = [[0, None]]
                 parts += [self._append(conversation, message) for message in messages[known:]]

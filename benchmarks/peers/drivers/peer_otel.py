@@ -11,7 +11,7 @@ class Driver(Peer):
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
 
-        self.file = open(self.store / "spans.jsonl", "a")
+        self.file = open(self.store / "spans.jsonl", "a")  # noqa: SIM115 - closed in close()
         exporter = ConsoleSpanExporter(out=self.file, formatter=lambda span: span.to_json(indent=None) + "\n")
         self.provider = TracerProvider()
         self.provider.add_span_processor(BatchSpanProcessor(exporter))
