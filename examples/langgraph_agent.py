@@ -22,7 +22,7 @@ def get_order(order_id: int) -> str:
     return "shipped on Monday"
 
 
-model = ChatOpenAI(model="gpt-5-mini").bind_tools([get_order])
+model = ChatOpenAI(model="gpt-6.1-terra").bind_tools([get_order])
 builder = StateGraph(MessagesState)
 builder.add_node("model", lambda state: {"messages": [model.invoke(state["messages"])]})
 builder.add_node("tools", ToolNode([get_order]))

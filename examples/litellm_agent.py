@@ -15,7 +15,7 @@ import snapshotstore
 QUESTION = "Where is order 4412?"
 SCHEMA = {"type": "object", "properties": {"order_id": {"type": "integer"}}, "required": ["order_id"]}
 TOOL = {"name": "get_order", "description": "Look up an order.", "parameters": SCHEMA}
-REQUEST = {"model": "openai/gpt-5-mini", "tools": [{"type": "function", "function": TOOL}]}
+REQUEST = {"model": "openai/gpt-6.1-terra", "tools": [{"type": "function", "function": TOOL}]}
 
 
 @snapshotstore.tool

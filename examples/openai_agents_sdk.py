@@ -19,7 +19,7 @@ def get_order(order_id: int) -> str:
     return "shipped on Monday"
 
 
-agent = Agent(name="support", instructions="Answer briefly.", model="gpt-5-mini", tools=[get_order])
+agent = Agent(name="support", instructions="Answer briefly.", model="gpt-6.1-terra", tools=[get_order])
 
 
 def answer(question: str) -> str:

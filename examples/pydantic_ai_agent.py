@@ -10,7 +10,7 @@ import sys
 from pydantic_ai import Agent
 
 QUESTION = "Where is order 4412?"
-agent = Agent("openai-chat:gpt-5-mini", instructions="Answer briefly.")
+agent = Agent("openai:gpt-6.1-terra", instructions="Answer briefly.")
 
 
 @agent.tool_plain

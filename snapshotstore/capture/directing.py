@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, field
@@ -75,14 +76,17 @@ class Answer:
 
     def _generator(self) -> Iterator[Any]:
         self.on_serve()
-        yield from self.result or ()
+        for item in self.result or ():
+            with contextlib.suppress(Exception):  # what the agent throws in has its outcome in the record
+                yield item
         self.conclude()
         return self.returned
 
     async def _async_generator(self) -> AsyncIterator[Any]:
         self.on_serve()
         for item in self.result or ():
-            yield item
+            with contextlib.suppress(Exception):
+                yield item
         await self.conclude_async()
 
 

@@ -1,6 +1,7 @@
 """Replies that no provider sent: a whole body for a message, and a stream for a body."""
 
 import json
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +16,7 @@ _MARKS = {CHAT: "content", ANTHROPIC: "content", GEMINI: "parts"}
 def reply_body(api: Api, response: Any, model: str | None) -> Json:
     """`response` is text, or what `Reply.response` is for this API. No tokens were spent on it."""
     _check(api, response)
+    unique = os.urandom(12).hex()  # frameworks merge messages that share an id
     text = response if isinstance(response, str) else None
     if api is CHAT:
         message = {"role": "assistant", "content": text} | (response if text is None else {})
@@ -24,14 +26,14 @@ def reply_body(api: Api, response: Any, model: str | None) -> Json:
             "finish_reason": "tool_calls" if message.get("tool_calls") else "stop",
         }
         usage = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
-        head = {"id": "chatcmpl-fork", "object": "chat.completion", "created": 0, "model": model}
+        head = {"id": f"chatcmpl-{unique}", "object": "chat.completion", "created": 0, "model": model}
         return head | {"choices": [choice], "usage": usage}
     if api is RESPONSES:
         part = {"type": "output_text", "text": text, "annotations": []}
-        item = {"type": "message", "id": "msg_fork", "role": "assistant", "status": "completed", "content": [part]}
+        item = {"type": "message", "id": f"msg_{unique}", "role": "assistant", "status": "completed", "content": [part]}
         details = {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
         return {
-            "id": "resp_fork",
+            "id": f"resp_{unique}",
             "object": "response",
             "created_at": 0,
             "model": model,
@@ -46,7 +48,7 @@ def reply_body(api: Api, response: Any, model: str | None) -> Json:
         content = response["content"] if text is None else text
         blocks: Any = [{"type": "text", "text": content}] if isinstance(content, str) else content
         return {
-            "id": "msg_fork",
+            "id": f"msg_{unique}",
             "type": "message",
             "role": "assistant",
             "model": model,

@@ -1,5 +1,6 @@
 """Replays a run up to a step, changes something there, and goes on live as a new run."""
 
+from asyncio import Runner
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, NoReturn, overload
@@ -15,7 +16,7 @@ from snapshotstore.records.snapshot import Snapshot
 from snapshotstore.replay.forkable import forkability, outermost
 from snapshotstore.replay.rerun.answers import replaced_answer
 from snapshotstore.replay.rerun.compare import Comparer, Ignore
-from snapshotstore.replay.rerun.driving import arguments_for, perform
+from snapshotstore.replay.rerun.driving import arguments_for, event_loop, perform
 from snapshotstore.replay.rerun.family import Reference, load_script, unwrapped_tools
 from snapshotstore.replay.rerun.guard import Allow
 from snapshotstore.replay.rerun.results import Divergence, ForkDiverged, UnwrappedTools
@@ -56,7 +57,7 @@ class ForkSession(Session):
     trusted = ("mcp.client.",)  # its servers are needed once the fork is live
 
     def __init__(self, script: Script, comparer: Comparer, allow: Allow, recorder: Recorder, plan: Plan) -> None:
-        self.recorder, self._plan = recorder, plan
+        self.recorder, self.plan = recorder, plan
         super().__init__(script, comparer, allow)
         self.model_used = False
         for number in [number for number in script.unused if number < plan.checkpoint]:
@@ -75,11 +76,11 @@ class ForkSession(Session):
         for run in self.runs if self.offline else ():
             run.discard()
         message = "the record ends before the step of the fork"
-        super().stop(divergence or self.divergence or self.script.divergence("unused", self._plan.first, message))
+        super().stop(divergence or self.divergence or self.script.divergence("unused", self.plan.first, message))
 
     def other_model(self) -> str | None:
         self.model_used = True
-        return self._plan.model
+        return self.plan.model
 
     def observe(self, run: Performance, kind: str, fields: Fields) -> int:
         self._take(run, kind, fields, served=False)
@@ -91,8 +92,8 @@ class ForkSession(Session):
         if not isinstance(run, Performance) or not (step := self._take(run, kind, fields, served=True)):
             return None
         script = run.script or self.script
-        if script is self.script and step.number == self._plan.first:
-            answer = replaced_answer(step, self._plan.result, partial(self._cut_short, script, step.number))
+        if script is self.script and step.number == self.plan.first:
+            answer = replaced_answer(step, self.plan.result, partial(self._cut_short, script, step.number))
             answer.on_serve = partial(self._copy_inner, run, script, step.number, replaced=True)
         else:
             answer = self._serve(script, step)
@@ -130,8 +131,8 @@ class ForkSession(Session):
         script.served(number)
         for inner in script.inner.get(number, ()):
             step = script.snapshot.step(inner)
-            if replaced and inner == self._plan.at:
-                run.memory_read(step.key, self._plan.result)
+            if replaced and inner == self.plan.at:
+                run.memory_read(step.key, self.plan.result)
             elif not replaced and step.fields and enclosing_step(run):
                 fields = step.as_dict(without=_NOT_COPIED)
                 run.record(step.kind, {name: value for name, value in fields.items() if name in step.record})
@@ -209,8 +210,8 @@ def fork(  # type: ignore[misc]
         store.vault.archive.require_writable()
     if not isinstance(run_id, Snapshot) and not store.names_file(run_id):
         run_id = store.load(str(run_id))  # once, since "last" would next mean the first fork
-    results = []
-    for _ in range(times or 1):
+
+    def prepare() -> ForkSession:
         script, comparer = load_script(store, run_id, ignore)
         plan = _plan(script.snapshot, at, result, model, from_checkpoint)
         session = ForkSession(script, comparer, allow, store.recording.recorder, plan)
@@ -218,14 +219,17 @@ def fork(  # type: ignore[misc]
         unwrapped += [name for child in script.family()[1:] for name in unwrapped_tools(child)]
         if unwrapped and not allow_unwrapped:
             raise UnwrappedTools(list(dict.fromkeys(unwrapped)))
-        results.append(_fork_once(session, plan, fn))
+        return session
+
+    with event_loop() as runner:
+        results = [_fork_once(prepare(), runner, fn) for _ in range(times or 1)]
     store.flush()
     return results[0] if times is None else results
 
 
-def _fork_once(session: ForkSession, plan: Plan, function: Callable[..., Any]) -> ForkResult:
+def _fork_once(session: ForkSession, runner: Runner, function: Callable[..., Any]) -> ForkResult:
     snapshot, root = session.script.snapshot.fresh(), session.root
-    run = snapshot.summary
+    run, plan = snapshot.summary, session.plan
     header = {"forked_from": run.id, "forked_at": plan.at, "parent_id": None}
     changes = {"replaced": None if plan.result is KEEP else plan.first, "model": plan.model}
     changes["checkpoint"] = plan.checkpoint or None
@@ -250,7 +254,7 @@ def _fork_once(session: ForkSession, plan: Plan, function: Callable[..., Any]) -
             session.divergence = unreached
             root.discard()
 
-    error = perform(session, function, arguments, start, conclude)
+    error = perform(session, runner, function, arguments, start, conclude)
     if session.divergence:
         raise ForkDiverged(session.divergence) from (error if isinstance(error, Exception) else None)
     notes = []

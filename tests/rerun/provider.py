@@ -59,7 +59,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.requests.append((self.path, body, self.headers))
         reply = self.server.replies.pop(0) if self.server.replies else self.server.respond(self.path, body)
         self.send_response(reply.status)
-        for name, value in (reply.headers | {"transfer-encoding": "chunked"}).items():
+        for name, value in (reply.headers | self.server.headers | {"transfer-encoding": "chunked"}).items():
             self.send_header(name, value)
         self.end_headers()
         for piece in reply.pieces:
@@ -82,6 +82,7 @@ class Provider(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.replies, self.requests, self.respond = [], [], echo
+        self.headers = {}
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 

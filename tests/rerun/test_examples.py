@@ -18,6 +18,7 @@ ANSWER = "It was shipped on Monday."
 @pytest.fixture
 def environment(provider):
     provider.respond = support
+    provider.headers = {"connection": "close"}  # frameworks share a client between event loops
     return {"OPENAI_BASE_URL": f"{provider.url}/v1", "OPENAI_API_BASE": f"{provider.url}/v1"}
 
 

@@ -85,7 +85,8 @@ def test_real_exchanges_count_and_rerun(file, is_async, store, provider, record,
     assert (run.input_tokens, run.output_tokens) == (expected["input_tokens"] or 0, expected["output_tokens"] or 0)
     assert not run.incomplete
     calls = [step for step in snapshot.steps if step.kind == "model"]
-    assert all(step.finished and (0 < step.first_token <= step.duration if step.streamed else True) for step in calls)
+    assert all(step.finished for step in calls)
+    assert all(0 < step.first_token <= step.duration for step in calls if step.streamed and not step.error)
     assert ("thinking" not in file) or calls[0].reasoning
     if len(calls) > 1:
         assert sum(step.kind == "tool" and step.finished for step in snapshot.steps) == expected["tool_results"]

@@ -33,7 +33,7 @@ def describe(api: Api, url: str, body: Json) -> Fields:
 
 
 class Exchange:
-    """Bytes are only gathered while they flow to the agent, and are read when the call ends. Nothing here raises."""
+    """Bytes are only gathered while they flow to the agent, and are read when the call ends."""
 
     def __init__(self, run: Run, api: Api, fields: Fields, library: Any, replayed: int | None) -> None:
         self._run, self._api, self._library, self._http = run, api, library, dict(fields["http"])

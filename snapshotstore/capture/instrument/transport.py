@@ -9,6 +9,7 @@ from snapshotstore.capture.directing import Answer
 from snapshotstore.capture.instrument.exchange import Exchange, describe
 from snapshotstore.capture.instrument.hooks import Patch, hooked_run
 from snapshotstore.capture.run import Run, current_run
+from snapshotstore.errors import LoopDetected
 from snapshotstore.providers.shapes import decode_json
 from snapshotstore.providers.wire import recognise, with_model
 from snapshotstore.records.jsonio import dumps
@@ -113,6 +114,8 @@ class _Call:
         if run.recorder:
             try:
                 self.exchange = Exchange(run, api, fields, self._library, self.answer and self.answer.number)
+            except LoopDetected:
+                raise
             except Exception as error:
                 run._lost("a model call", error)
         return True

@@ -6,7 +6,7 @@ from typing import Any
 from snapshotstore.capture.code_version import detect_code_version
 from snapshotstore.errors import RecordedError
 from snapshotstore.replay.rerun.compare import Comparer, Ignore
-from snapshotstore.replay.rerun.driving import arguments_for, perform
+from snapshotstore.replay.rerun.driving import arguments_for, event_loop, perform
 from snapshotstore.replay.rerun.family import Reference, load_script, unwrapped_tools
 from snapshotstore.replay.rerun.guard import Allow
 from snapshotstore.replay.rerun.results import Divergence, RerunResult, RerunStopped, UnwrappedTools
@@ -38,7 +38,8 @@ def rerun(
     if unwrapped and not allow_unwrapped:
         raise UnwrappedTools(unwrapped)
     session = Session(script, comparer, allow)
-    error = perform(session, fn, arguments_for(fn, snapshot), lambda: session.root.start(snapshot.name))
+    with event_loop() as runner:
+        error = perform(session, runner, fn, arguments_for(fn, snapshot), lambda: session.root.start(snapshot.name))
     divergence = session.divergence or _leftovers(session)
     ending = session.root.ending
     error = ending.error if error is None else error

@@ -1,5 +1,6 @@
 """Calls the agent's code, of whatever kind it is, with a session in charge of the whole process."""
 
+import asyncio
 import contextlib
 import inspect
 import os
@@ -57,17 +58,27 @@ def arguments_for(function: Callable[..., Any], snapshot: Snapshot) -> Arguments
     except ValueError:
         return recorded
     problem = None
-    for args, kwargs in (recorded, *([((), {})] if not signature.parameters or snapshot.input is None else [])):
+    choices: list[Arguments] = [recorded, ((), {})] if not signature.parameters else [recorded]
+    if snapshot.input is None and "call" not in snapshot.body.header:  # the run was given no input at all
+        choices = [((), {}), recorded]
+    if "process" in snapshot.body.header:
+        choices = [((), {})]
+    elif len(recorded[1]) == 1 and not recorded[0]:  # the one argument may have another name here
+        choices.append((tuple(recorded[1].values()), {}))
+    for args, kwargs in choices:
         try:
             signature.bind(*args, **kwargs)
             return args, kwargs
         except TypeError as error:
             problem = problem or error
+    if "process" in snapshot.body.header:
+        raise InvalidInput("this run is a whole program; give `-- python PROGRAM`, or the id of a run that it opened")
     raise InvalidInput(f"the function cannot take the recorded input ({problem}); give one that takes what the run did")
 
 
 def perform(
     session: Session,
+    runner: asyncio.Runner,
     function: Callable[..., Any],
     arguments: Arguments,
     start: Callable[[], Any],
@@ -82,7 +93,7 @@ def perform(
         earlier, before = set_process_run(session.root), set(threading.enumerate())
         try:
             with session.root.active():
-                output, error = _away_from_loop(lambda: _call(session, function, arguments))
+                output, error = _away_from_loop(lambda: _call(session, runner, function, arguments))
                 wait_for_threads(before, _STRAGGLER_SECONDS)
         finally:
             set_process_run(earlier)
@@ -91,6 +102,16 @@ def perform(
     if isinstance(error, KeyboardInterrupt):
         raise error
     return error
+
+
+@contextlib.contextmanager
+def event_loop() -> Iterator[asyncio.Runner]:
+    """Repeated forks share one, because an async client's connections belong to the loop that made them."""
+    runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+    try:
+        yield runner
+    finally:
+        _away_from_loop(runner.close)
 
 
 def wait_for_threads(before: set[threading.Thread], seconds: float | None) -> None:
@@ -120,7 +141,7 @@ def _own_temporary_folder(session: Session) -> Iterator[None]:
 
 def _away_from_loop(work: Callable[[], Any]) -> Any:
     """In a notebook or an async test a loop is running, and the code may need one of its own."""
-    if not ((asyncio := sys.modules.get("asyncio")) and asyncio._get_running_loop()):
+    if asyncio._get_running_loop() is None:
         return work()
     results: list[Any] = []
     thread = threading.Thread(target=copy_context().run, args=(lambda: results.append(work()),))
@@ -129,7 +150,9 @@ def _away_from_loop(work: Callable[[], Any]) -> Any:
     return results[0]
 
 
-def _call(session: Session, function: Callable[..., Any], arguments: Arguments) -> tuple[Any, BaseException | None]:
+def _call(
+    session: Session, runner: asyncio.Runner, function: Callable[..., Any], arguments: Arguments
+) -> tuple[Any, BaseException | None]:
     session.thread, snapshot = threading.get_ident(), session.script.snapshot
     abandoned = not session.records and str(snapshot.error_text).startswith("GeneratorExit")
     limit = len(snapshot.plain.output or ()) if abandoned else None
@@ -139,16 +162,14 @@ def _call(session: Session, function: Callable[..., Any], arguments: Arguments) 
             with contextlib.closing(result):
                 return list(islice(result, limit)), None
         if inspect.isawaitable(result) or inspect.isasyncgen(result):
-            import asyncio
-
-            return asyncio.run(_await(session, result, limit)), None
+            return runner.run(_await(session, result, limit), context=copy_context()), None
         return result, None
     except BaseException as error:
         return None, error
 
 
 async def _await(session: Session, work: Awaitable[Any] | AsyncGenerator[Any, Any], limit: int | None) -> Any:
-    session.task = sys.modules["asyncio"].current_task()
+    session.task = asyncio.current_task()
     if isinstance(work, Awaitable):
         return await work
     items = []

@@ -55,7 +55,7 @@ class Guard:
             return
         modules = list(_calling_modules())
         if any(name.startswith(self._trusted) for name in modules):
-            return self.allow(kind, target)
+            return self.allow(kind, target) if kind == "network" else None  # other tasks make the connection
         if any(name.startswith(_NEVER_EXEMPT) for name in modules) or not any(m.startswith(_EXEMPT) for m in modules):
             self._refuse(action, f"{kind}:{target}" if target else kind)
 

@@ -160,7 +160,7 @@ class Script:
         if in_sequence and self.next_step < self._latest_in_sequence and (skipped := self.first_unused()):
             return skipped
         if candidates and (expected == key or not in_sequence):
-            rivals = candidates[:1] if in_sequence else self._rivals(candidates)
+            rivals = candidates[:1] if in_sequence else self._rivals(candidates, fields.get("messages"))
             found = {n: each for n in rivals if (each := self._comparer.call(self.steps[n], fields, served=served))}
             number = max(found, key=lambda each: found[each].closeness())
             return self.changed("changed", number, f"the {label(key)}", found[number])
@@ -170,12 +170,16 @@ class Script:
         message = f"the code made a {label(key)} {there}" + ("; it was not run" if served else "")
         return self.divergence("extra", self.next_step, message, actual=arguments, diff=diff)
 
-    def _rivals(self, candidates: list[int]) -> list[int]:
-        """The first candidate, and those that were made together with it."""
+    def _rivals(self, candidates: list[int], messages: Any) -> list[int]:
+        """The first candidate, those that were made together with it, and those as far into a conversation."""
         span, rivals = self.snapshot.body.span, candidates[:1]
         for number in candidates[1:_RIVALS]:
-            is_next = number == rivals[-1] + 1 and self.steps[number].kind != "model"
-            if is_next or span(number)[0] < max(span(rival)[1] for rival in rivals):
+            step = self.steps[number]
+            if step.kind == "model":
+                is_alike = isinstance(messages, list) and len(step.message_ids()) == len(messages)
+            else:
+                is_alike = number == rivals[-1] + 1
+            if is_alike or span(number)[0] < max(span(rival)[1] for rival in rivals):
                 rivals.append(number)
         return rivals
 
