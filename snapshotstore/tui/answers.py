@@ -57,9 +57,11 @@ def banner(opened: OpenedRun, studied: Study | None, *, sought: bool) -> Text:
         return Text("This run is large, so its findings are sought only when you press n.", "dim")
     if studied is None:
         return Text("Looking for findings…", "dim")
+    cue = next((cue for cue in studied.cues if cue.run_id == opened.summary.id), None)
     if opened.summary.status == "running":
-        waits = [cue.message for cue in studied.cues if cue.run_id == opened.summary.id]
-        return Text(text.one_line(f"● following: {waits[0] if waits else 'running'}", 200), "cyan")
+        return Text(text.one_line(f"● following: {cue.message if cue else 'running'}", 200), "cyan")
+    if cue and opened.summary.status == "interrupted":
+        return Text(text.one_line(f"Its process died. It {cue.message}", 300), "yellow")
     if findings := studied.opened.findings:
         first = findings[0]
         line = Text(f"! step {first.step}: ", f"bold {SEVERITY_COLOURS[first.severity]}")

@@ -27,6 +27,18 @@ def test_replay_tells_the_run_in_order_with_its_finding(snapstore, runs):
     assert "tokens" in output and "\x1b" not in output
 
 
+def test_brief_gives_a_line_to_each_step(snapstore, runs):
+    lines = snapstore("replay", runs.bad, "--brief").output.split("\n\n")[1].splitlines()
+    assert [line[:4] for line in lines] == [f"{'!' if number == 4 else ' '}{number:>3}" for number in range(1, 9)]
+
+
+def test_a_large_run_streams_without_its_findings(snapstore, runs, monkeypatch):
+    monkeypatch.setattr("snapshotstore.replay.opened._LARGE_BYTES", 100)
+    output = snapstore("replay", runs.bad).output
+    assert "not sought" in output and "already written" not in output
+    assert "already written" in snapstore("show", runs.bad).output
+
+
 def test_one_step_shows_all_that_the_model_saw(snapstore, store):
     long = "word " * 500 + "END"
     history = [{"role": "user", "content": long}, {"role": "user", "content": "second"}]
@@ -95,7 +107,7 @@ def test_recorded_text_is_never_obeyed(snapstore, store):
     store.flush()
     store.label(run.id, HOSTILE, HOSTILE)
     steps = [["replay", "--step", number] for number in range(1, 9)]
-    for command, *options in [["show"], ["replay"], ["replay", "--full"], *steps]:
+    for command, *options in [["show"], ["replay"], ["replay", "--full"], ["replay", "--brief"], *steps]:
         # With colour on, click strips nothing, so this sees what a terminal would get.
         output = snapstore(command, run.id, *options, color=True).output
         assert "\\x1b[31m" in output

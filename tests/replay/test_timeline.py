@@ -126,6 +126,15 @@ def test_a_result_that_was_altered_on_its_way_to_the_model_is_shown_as_new(store
     assert [entry.from_step for entry in step_detail(store.load(run.id), 4).change.entered] == [2, None]
 
 
+def test_a_command_output_handed_back_as_the_user_is_not_the_user(store):
+    with store.run("task") as run:
+        run.model_call("m", [user("go")], response="ls")
+        run.tool_call("bash", {"command": "ls -l"}, result="total 0")
+        run.model_call("m", [user("go"), user("total 0")], response="done")
+    _, tool, model = step_details(store.load(run.id))
+    assert (tool.line.title, model.line.prompt, model.change.entered[0].from_step) == ("bash: ls -l", "", 2)
+
+
 def test_system_text_and_tools_are_repeated_only_when_they_change(store):
     with store.run("task") as run:
         for count, (system, tools) in enumerate([("one", ["a"]), ("one", ["a"]), ("two", ["b"])], 1):
