@@ -161,6 +161,7 @@ def main():
     parser.add_argument(
         "--verbose", action="store_true", help="list what was missed, and the findings in untouched runs"
     )
+    parser.add_argument("--seed", default="", help="plants the faults elsewhere")
     options = parser.parse_args()
     corpora = corpus.corpora(options.corpus)
     for part in [options.only] if options.only else ["accuracy", "speed"]:

@@ -41,7 +41,7 @@ class Sizes:
     def sent(self) -> dict[int, float]:
         """By model step."""
         by_message = {number: sum(map(self.of, sources)) for number, sources in self._story.carried.items()}
-        sent = {}
+        sent: dict[int, float] = {}
         for turns in self._stretches:
             totals = [0, *accumulate(map(by_message.__getitem__, turns[-1].step.message_ids()))]
             sent |= {turn.step.number: totals[turn.length] + sum(map(self.of, turn.standing)) for turn in turns}

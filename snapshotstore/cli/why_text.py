@@ -76,8 +76,8 @@ def _lay_out(page: _Page, answer: Explanation) -> None:
     run = f"{text.dim(answer.run_id[: text.SHORT_ID])} {text.one_line(answer.name, 40)}"
     page.lines.append(f"{run}: {text.status(answer.status)}{label}{note}")
     if answer.question is not None and answer.step is not None:
-        others = f" (also {', '.join(map(str, answer.other_steps))})" if answer.other_steps else ""
-        page.add("", f'Step {answer.step} fits "{answer.question}" best{others}.', 2)
+        also = f" (also {', '.join(map(str, answer.other_steps))})" if answer.other_steps else ""
+        page.add("", f'Step {answer.step} fits "{answer.question}" best{also}.', 2)
     page.lines.append("")
     page.add("", answer.headline, 4, bold=True)
     _recorded(page, answer)

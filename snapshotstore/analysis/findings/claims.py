@@ -21,7 +21,7 @@ _WAS_DONE = (
     rf"\b(?:has|have|'s|'ve)(?: now)? been (?:{_DONE})\b|\b(?:i|we)(?: have|'ve)?(?: now| just)? (?:{_DONE})\b"
     rf"|\b(?:(?:is|are) now|was|were) (?:{_DONE})\b|^(?:\w+ )?(?:{_DONE})\b"
 )
-_FOUND = r"\b(?:i|we)(?: have|'ve)? (?:found|located|retrieved)\b|\bhere (?:is|are) (?:the|your)\b"
+_FOUND = r"\b(?:i|we)(?: have|'ve)? (?:found|located|retrieved)\b(?! no)|\bhere (?:is|are) (?:the|your)\b"
 _ADMISSION = re.compile(
     r"\b(?:fail\w*|errors?|unable|cannot|unfortunately|sorry|apolog\w+|however|but|except|not|no|none|instead|already"
     r"|problem|exception|empty|missing|expected|unrelated|reproduce[sd]|crash\w*|traceback|\w+error)\b|n['’]t\b",

@@ -100,8 +100,12 @@ def _lost_field(story: Story, action: Action | None, value: Value, moment: Momen
     """A made-up value for a field whose real value was in a message that the model could no longer see."""
     if action is None or not value.key or moment.turn is None or moment.turn.sees_all:
         return None
-    for source in reversed(story.sources[: moment.known]):
-        if source.kind == "result" and source.message_ids and not story.in_context(source, moment.turn):
+    results = [source for source in story.sources[: moment.known] if source.kind == "result"]
+    in_view = {source.action or source for source in results if story.in_context(source, moment.turn)}
+    for source in reversed(results):
+        if (source.action or source) not in in_view and (
+            source.message_ids or (source.action and source.action.asked_at)
+        ):
             for _, key, real in leaves(parsed(source.value)):
                 if key == value.key:
                     message = (

@@ -1,15 +1,17 @@
 """Results that went nowhere."""
 
+import re
 from collections.abc import Iterator
 
 from snapshotstore.analysis.actions import Action
 from snapshotstore.analysis.findings.finding import Finding, spell_steps
-from snapshotstore.analysis.provenance.matching import spellings, words_of
+from snapshotstore.analysis.provenance.matching import Spelling, spellings, words_of
 from snapshotstore.analysis.provenance.tracing import Tracer
 from snapshotstore.analysis.provenance.values import arguments_of
 from snapshotstore.analysis.story import Source, Story
 from snapshotstore.providers.messages import content_text
 
+_NAME = re.compile(r"\b(?=\w*(?:[a-z][A-Z]|_|\.[a-z]))\w{3,}(?:\.\w+)*")
 _FEWEST_NEW_WORDS = 3
 _FEWEST_NEW_WORDS_OF_OUTPUT = 6
 
@@ -32,6 +34,7 @@ def unused_results(tracer: Tracer) -> Iterator[Finding]:
             and (read.step < last_turn or story.snapshot.output is not None)
             and len(read.text) > len(read.signature) * (not read.command)
             and by_code.isdisjoint(new)
+            and not _named_from(tracer, source)
             and not _taken_up(tracer, source, new)
             and not _followed_up(tracer, read)
         ):
@@ -54,6 +57,19 @@ def _words_used_by_code(story: Story) -> set[bytes]:
     return {word for part in parts for word in words_of(content_text(part))}
 
 
+def _named_from(tracer: Tracer, source: Source) -> bool:
+    """Whether the next response has a name, such as a function's or a file's, that this result was first to give."""
+    turn = tracer.story.turns.get(source.shown_at or 0)
+    if turn is None:
+        return False
+    said = " ".join(
+        [turn.message.text, turn.message.reasoning, *(content_text(each.arguments) for each in turn.actions)]
+    )
+    text = content_text(source.value)
+    names = (Spelling(name.lower(), "quotation") for name in set(_NAME.findall(said)) if name in text)
+    return any(next(tracer.index.holders(name, turn.known), None) is source for name in names)
+
+
 def _taken_up(tracer: Tracer, source: Source, new: set[bytes]) -> bool:
     """Whether the model was the next to use the result's new words. An ordinary word may turn up by chance."""
     sources, postings, at_once, later = tracer.story.sources, tracer.index.postings, 0, 0
@@ -66,15 +82,15 @@ def _taken_up(tracer: Tracer, source: Source, new: set[bytes]) -> bool:
                 return True
             at_once += user.step == source.shown_at
             later += 1
-    return at_once > len(new) // 100 or later > 1 + len(new) // 8
+    return at_once > len(new) // 20 or later > 1 + len(new) // 5
 
 
 def _followed_up(tracer: Tracer, read: Action) -> bool:
     """A command's file or test that the model comes back to was of use, even if nothing was quoted."""
     everything = len(tracer.story.sources)
     for value in arguments_of(read, incidental=False) if read.command else ():
-        holders = tracer.index.holders(spellings(value)[0], everything, latest_first=True)
-        if next((each.step for each in holders if each.kind == "model"), 0) > read.step:
+        holders = tracer.index.holders(spellings(value)[0], everything, by_model=True, latest_first=True)
+        if next((each.step for each in holders), 0) > read.step:
             return True
     return False
 

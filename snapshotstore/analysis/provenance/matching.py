@@ -113,6 +113,7 @@ class Index:
         self.postings: dict[bytes, list[int]] = {}
         self.new_words: list[set[bytes]] = []
         """For each source, the words that no earlier one had."""
+        self._holders: dict[tuple[Spelling, bool], list[int]] = {}
         postings = self.postings
         for position, text in enumerate(self.texts):
             words = set(words_of(text))
@@ -123,14 +124,20 @@ class Index:
                 postings[word] = [position]
             self.new_words.append(new)
 
-    def holders(self, spelling: Spelling, before: int, *, latest_first: bool = False) -> Iterator[Source]:
-        """Among the first `before` sources."""
-        lists = [self.postings.get(word, []) for word in spelling.words()]
-        candidates = min(lists, key=len) if lists else range(len(self.sources))
-        order = range(bisect_left(candidates, before))
-        for place in reversed(order) if latest_first else order:
-            if spelling.find(self.texts[candidates[place]]) >= 0:
-                yield self.sources[candidates[place]]
+    def holders(
+        self, spelling: Spelling, before: int, *, by_model: bool = False, latest_first: bool = False
+    ) -> Iterator[Source]:
+        """Among the first `before` sources: the model's own words, or all the others."""
+        if (found := self._holders.get((spelling, by_model))) is None:
+            lists = sorted((self.postings.get(word, []) for word in spelling.words()), key=len)
+            candidates = lists[0] if lists else range(len(self.sources))
+            found = self._holders[spelling, by_model] = [
+                position
+                for position in candidates
+                if (self.sources[position].kind == "model") == by_model and spelling.find(self.texts[position]) >= 0
+            ]
+        order = range(bisect_left(found, before))
+        return (self.sources[found[place]] for place in (reversed(order) if latest_first else order))
 
 
 class Place(NamedTuple):

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _EARLIER_RUNS = 20
 _COMMON_VALUE_HOLDERS = 12
+_FIRST_HOLDERS = 8
 _LINKS = 30
 _NAME = re.compile(r"\w+(?:[.@-]\w+)*")
 _LABELS = {
@@ -79,7 +80,7 @@ class Tracer:
             return self._find_common(value, forms, moment)
         fallback = None
         for spelling in forms:
-            found = self._choose(self._holders(spelling, moment), spelling, moment)
+            found = self._choose(self._first_then_latest(spelling, moment), spelling, moment)
             if found and found.visible is not False and found.source.kind not in ("tools", "instructions"):
                 # A whole match in the instructions says more than a part of one elsewhere.
                 return fallback if fallback and spelling.match == "partial" and fallback.visible else found
@@ -88,8 +89,13 @@ class Tracer:
 
     def _holders(self, spelling: Spelling, moment: Moment, *, latest_first: bool = False) -> Iterator[Source]:
         for source in self.index.holders(spelling, moment.known, latest_first=latest_first):
-            if source.kind != "model" and not self._echoes(source, spelling):
+            if not self._echoes(source, spelling):
                 yield source
+
+    def _first_then_latest(self, spelling: Spelling, moment: Moment) -> Iterator[Source]:
+        """If the first few have left the context, one that is still there is most likely recent."""
+        yield from islice(self._holders(spelling, moment), _FIRST_HOLDERS)
+        yield from self._holders(spelling, moment, latest_first=True)
 
     def _echoes(self, source: Source, spelling: Spelling) -> bool:
         """ "No order X" is no source for X."""
@@ -113,10 +119,10 @@ class Tracer:
                 if standing is upstream:
                     break
             else:
-                feeds = upstream is not None and (upstream.kind != "input" or source.kind != "user")
-                return Found(upstream if upstream and feeds else source, spelling, turn and True, self)
+                feeds = upstream is not None and _feeds(upstream, source)
+                return Found(upstream if upstream and feeds else source, spelling, True if turn else None, self)
         if standing:
-            return Found(standing, spelling, turn and True, self)
+            return Found(standing, spelling, True if turn else None, self)
         if chosen := out_of_view or upstream:
             return Found(chosen, spelling, self._own_words(spelling, moment, in_view=True) is not None, self)
         return None
@@ -130,7 +136,7 @@ class Tracer:
                 same_key = source.kind != "user" and bool(value.key) and locate(source, spelling, value.key).same_key
                 if small and not same_key:
                     continue
-                visible = moment.turn and self.story.in_context(source, moment.turn)
+                visible = self.story.in_context(source, moment.turn) if moment.turn else None
                 handed_back = source.action is not None and self._was_given(source.action, value)
                 standing = source.kind in ("instructions", "tools")
                 told = source.kind == "user" and value.shape != "number"
@@ -140,7 +146,7 @@ class Tracer:
             return None
         _, source, spelling, visible = max(ranked, key=lambda entry: entry[0])
         if source.kind == "instructions" or not visible:
-            return self._choose([source] if small else self._holders(spelling, moment), spelling, moment)
+            return self._choose([source] if small else self._first_then_latest(spelling, moment), spelling, moment)
         return Found(source, spelling, visible, self)
 
     def _was_given(self, action: Action, value: Value) -> bool:
@@ -149,14 +155,12 @@ class Tracer:
         return spellings(value)[0].find(self._arguments[action]) >= 0
 
     def _own_words(self, spelling: Spelling, moment: Moment, *, in_view: bool = False) -> Source | None:
-        for source in self.index.holders(spelling, moment.known):
-            if source.kind == "model" and (not in_view or (moment.turn and self.story.in_context(source, moment.turn))):
-                return (
-                    source
-                    if moment.turn is None or source.step < moment.turn.step.number or source.message_ids
-                    else None
-                )
-        return None
+        """The first time that the model wrote it, or the latest that it could still see."""
+        said = self.index.holders(spelling, moment.known, by_model=True, latest_first=in_view)
+        if (turn := moment.turn) is None:
+            return None if in_view else next(said, None)
+        earlier = (source for source in said if source.step < turn.step.number or source.path.startswith("messages"))
+        return next((source for source in earlier if not in_view or self.story.in_context(source, turn)), None)
 
     @cached_property
     def _earlier_ids(self) -> list[str]:
@@ -237,6 +241,13 @@ class Tracer:
         close = difflib.get_close_matches(text, candidates, n=1, cutoff=0.85 if is_path else 0.8)
         spelt = re.search(re.escape(close[0]), str(candidates[close[0]]), re.I) if close else None
         return spelt[0] if spelt else None
+
+
+def _feeds(upstream: Source, shown: Source) -> bool:
+    """Whether something that no message carried as it is may have been worked into this message."""
+    if upstream.kind == "result" and shown.kind == "result":
+        return upstream.action is shown.action
+    return upstream.step <= shown.step and (upstream.kind, shown.kind) != ("input", "user")
 
 
 def _places(text: str, part: str) -> Iterator[int]:

@@ -156,6 +156,8 @@ def _in_script(script: Script, incidental: bool) -> Iterator[Value]:
                     incidental and words[0] in ("grep", "rg") and word is pattern and len(part) > 3
                 ):
                     yield Value(part, "command", "quotation", incidental=True)
+                elif word is pattern and words[0] in ("sed", "awk", "perl"):
+                    yield from _in_file(part, "command") if incidental else ()
                 elif not part.isalpha():
                     yield from values_in_text(part, "command", incidental=searches or free)
     for body in script.bodies if incidental else ():

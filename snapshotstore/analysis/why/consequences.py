@@ -11,6 +11,7 @@ from snapshotstore.analysis.provenance.values import arguments_of
 from snapshotstore.analysis.story import Story
 from snapshotstore.analysis.verdicts import verdict
 from snapshotstore.analysis.why.answer import Change, Contrast
+from snapshotstore.errors import DamagedSnapshot
 from snapshotstore.records.snapshot import Snapshot
 from snapshotstore.records.summary import Summary
 
@@ -49,7 +50,7 @@ def changes(story: Story) -> list[Change]:
 
 def _forget(found: dict[str | Action, Change], path: str) -> bool:
     named = [path] if path in found else []
-    if not named or "." not in path:
+    if "*" in path or "." not in path.rpartition("/")[2]:
         files = (key for key in found if isinstance(key, str))
         named = [key for key in files if key.startswith(path + "/") or fnmatchcase(key, path)]
     for key in named:
@@ -103,7 +104,10 @@ def failures(story: Story) -> list[Change]:
 
 def contrast(store: "Store", run: Snapshot | Summary, step: int | None) -> Contrast | None:
     """Differences at `step` come first, then those with consequences, then those in memory and decisions."""
-    diff = compare_with_success(store, run)
+    try:
+        diff = compare_with_success(store, run)
+    except DamagedSnapshot:  # Another run's damage must not cost this one its answer.
+        return None
     if diff is None or diff.match is None:
         return None
     rows = [row for row in diff.rows if row.relation not in ("same", "moved")]
@@ -146,8 +150,14 @@ def _sentence(row: Row) -> str:
         f"{clip(change.path.partition('.')[2] or change.path, 40)} {_value(change.b)} (here {_value(change.a)})"
         for change in counted[:2]
     )
-    verb = {"tool": "called", "decision": "decided", "memory_read": "read", "memory_write": "wrote"}[good.kind]
     more = f" and {len(counted) - 2} more" if counted[2:] else ""
+    if good.kind == "memory_read":
+        own_version, version = (_value(each) for each in (counted[0].a, counted[0].b))
+        what = "version" if counted[0].path.endswith("version") else "the value"
+        return (
+            f"read {clip(good.name, 50)} with {what} {version} {theirs}, where step {own.step} here had {own_version}"
+        )
+    verb = {"tool": "called", "decision": "decided", "memory_write": "wrote"}[good.kind]
     link = "and got" if row.relation == "result" else "with"
     return f"{verb} {clip(good.name, 50)} {link} {fields}{more}: its step {good.step}, step {own.step} here"
 

@@ -36,8 +36,8 @@ def headline(answer: Explanation, relevant: list[Finding], *, went_wrong: bool, 
         reason = f": {clip(decision.reason, 160)}" if decision.reason else ", and recorded no reason."
         return f'At step {decision.step} the agent decided {decision.kind} = "{clip(decision.choice, 60)}"{reason}'
     if (main := main_change(answer.changes)) and whole_run and answer.basis == "snapshot":
-        which = "Its only change" if len(answer.changes) == 1 else f"The main one of its {len(answer.changes)} changes"
-        return f"Nothing in the record marks a fault. {which} was at step {main.steps[-1]}: {clip(main.text, 100)}"
+        which = "only change" if len(answer.changes) == 1 else f"main change, of {len(answer.changes)},"
+        return f"The run's {which} was at step {main.steps[-1]}: {clip(main.text, 140)} (no rule finds a fault)"
     if whole_run and went_wrong and answer.basis == "snapshot" and answer.unused_tools:
         return f"No call up to the answer at step {answer.step} appears to have changed anything."
     if reasoning := next((quote for quote in answer.quotes if quote.kind in ("reasoning", "said")), None):

@@ -1,6 +1,7 @@
 """What the record itself says about a step: the request, the model's words, decisions and memories."""
 
 import re
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from snapshotstore.analysis.actions import clip
@@ -21,7 +22,7 @@ _FENCED = re.compile(r"```.*?(?:```|\Z)", re.S)
 
 
 def prose(text: str) -> str:
-    return _FENCED.sub(" ", text).strip().removeprefix("THOUGHT:").strip()
+    return _FENCED.sub("[code]", text).strip().removesuffix("[code]").removeprefix("THOUGHT:").strip()
 
 
 def add_testimony(store: "Store", story: Story, answer: Explanation, turn: Turn | None, whole_run: bool) -> None:
@@ -54,7 +55,7 @@ def _conclusion(text: str) -> str:
 
 def _requests(story: Story, step: int, acts: bool, whole_run: bool) -> list[Quote]:
     earlier = [turn for number, turn in story.turns.items() if number <= step]
-    before = {turn.step.number: previous for previous, turn in zip(earlier, earlier[1:], strict=False)}
+    before = {turn.step.number: previous for previous, turn in pairwise(earlier)}
     # What answers a fenced block is the harness, not a person.
     asked = [
         source

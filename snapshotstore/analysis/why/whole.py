@@ -51,7 +51,7 @@ def explain_whole(store: "Store", snapshot: Snapshot, answer: Explanation, step:
     answer.unused_tools = [name for name in (moment.turn.offered if moment.turn else ()) if name not in called]
     answer.contrast = contrast(store, snapshot, None if whole_run else answer.step)
     relevant = answer.findings if whole_run else _bearing_on(answer)
-    answer.findings = relevant + [finding for finding in answer.findings if finding not in relevant]
+    answer.findings = list(dict.fromkeys(relevant + answer.findings))
     answer.limits = _limits(tracer, answer, moment.turn)
     ending = _ending(story) if whole_run else never_called and _never_called(story, never_called)
     answer.headline = headline(answer, relevant, went_wrong=verdict(snapshot.summary) == "bad", ending=ending)

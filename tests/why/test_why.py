@@ -1,0 +1,155 @@
+import json
+
+import pytest
+
+from benchmarks.why import half_of
+from snapshotstore import why
+from snapshotstore.analysis.ledger import ledger
+from snapshotstore.cli.why import render, render_ledger
+from tests.support.corpus import corpus, needs_shared, record_live
+
+TOOLS = ["get_booking", "cancel_booking", "book_flight", "send_voucher"]
+
+
+def booking(chat, cancelled="BK1001", status="success"):
+    with chat(TOOLS, input="Cancel BK1001, not BK1002") as c:
+        c.user("Cancel BK1001, not BK1002")
+        c.call("get_booking", {"id": cancelled}, {"id": cancelled, "fare": 120})
+        c.run.decision("action", "cancel", options={"cancel": 0.9, "keep": 0.1}, reason="asked to", confidence=0.9)
+        c.call("cancel_booking", {"id": cancelled}, "ok", said="The fare allows it.")
+        c.call("book_flight", {"after": cancelled}, "ok")
+        c.say(f"{cancelled} is cancelled.")
+        c.run.finish(f"{cancelled} is cancelled.", status)
+    return c.id
+
+
+def test_a_step_has_its_reasons_and_what_was_passed_over(store, chat):
+    answer = why(store, booking(chat), 5)
+    assert (answer.subject.text, answer.subject.asked_at) == ("cancel_booking(id=BK1001)", 4)
+    assert [(quote.step, quote.text) for quote in answer.quotes if quote.kind == "said"] == [(4, "The fare allows it.")]
+    assert [option.name for option in answer.decisions[0].rejected] == ["keep"]
+    assert answer.unused_tools == ["send_voucher"]
+
+
+def test_it_says_when_no_reason_was_recorded(store):
+    with store.run("task") as run:
+        run.tool_call("wipe")
+    assert why(store, run.id, 1).headline == "The record holds no reason for step 1."
+
+
+@pytest.mark.parametrize(
+    ("question", "step"),
+    [("cancel the booking", 5), ("why did you book a flight?", 7), ("look up the booking", 2), ("the decision", 3)],
+)
+def test_a_question_picks_its_step(store, chat, question, step):
+    assert why(store, booking(chat), question=question).step == step
+
+
+def test_a_question_about_what_never_happened(chat, snapstore):
+    run_id = booking(chat)
+    assert (
+        "send_voucher was offered from step 1, and never called" in snapstore("why", run_id, "voucher", code=1).output
+    )
+    assert "No step fits" in snapstore("why", run_id, "paint the fence", code=1).output
+
+
+def test_a_failure_leads_with_what_a_good_run_did(store, chat):
+    good, bad = booking(chat), booking(chat, "BK1002", "failure")
+    headline = why(store, bad).headline
+    assert good[:12] in headline
+    assert "cancel_booking with id BK1001 (here BK1002)" in headline
+
+
+def test_a_run_that_broke_off_leads_with_that(store):
+    with pytest.raises(KeyError), store.run("task") as failed:
+        raise KeyError("price")
+    with store.run("task") as waiting:
+        waiting.begin("tool", name="slow")
+        assert why(store, waiting.id).headline == "The run is still running, waiting for slow at step 1."
+    assert "KeyError" in why(store, failed.id).headline
+
+
+def test_a_coding_run_shows_its_edits_and_the_test_left_failing(store, chat):
+    with chat() as c:
+        c.user("Fix src/a.py")
+        c.shell("cat src/a.py", "x = 1")
+        c.shell("mkdir tmp && touch tmp/try.py")
+        c.shell("sed -i s/1/2/ src/a.py")
+        c.shell("rm -r tmp")
+        c.shell("pytest", "1 failed", code=1)
+        c.say("Over to you.")
+    answer = why(store, c.id)
+    assert [(change.steps, change.text) for change in answer.changes] == [([3], "edited src/a.py")]
+    assert answer.headline.startswith("Step 5 failed and was never seen to succeed: pytest")
+
+
+def test_stale_memory_through_every_tier(make_store, clock):
+    store = make_store(clock=clock)
+    with store.run("publish") as writer:
+        writer.memory_write("policy", "30 days", version="v2")
+    clock.advance(minutes=5)
+    with store.run("refund") as run:
+        run.memory_read("policy", "60 days", version="v1")
+        run.decision("route", "refund", options={"refund": 0.9, "deny": 0.1}, reason="in time", context="MARKER")
+    store.flush()
+    whole = why(store, run.id)
+    assert (whole.memory[0].value, whole.memory[0].newer_value) == ("60 days", "30 days")
+    for basis, has_context in (("decisions", True), ("summary", False)):
+        clock.advance(days=4)
+        store.sweep()
+        answer = why(store, run.id)
+        shown = render(answer)
+        assert (answer.basis, answer.headline, answer.decisions[0].reason) == (basis, whole.headline, "in time")
+        assert writer.id[:12] in answer.headline
+        assert ("MARKER" in shown, "60 days" in shown, "were removed" in shown) == (has_context, False, True)
+        assert why(store, run.id, question="why refund").step == 2
+
+
+def test_json_has_the_fixed_shape(chat, snapstore):
+    with chat() as c:
+        c.user("Refund ORD-17")
+        c.call("refund", {"order": "ORD-17", "card": "card_999", "ratio": float("nan")}, "ok")
+    answer = json.loads(snapstore("why", c.id, "--step", 2, "--json").output, parse_constant=pytest.fail)
+    origins = {each["value"]: each["origin"] for each in answer["evidence"]}
+    assert (origins["ORD-17"], origins["card_999"]) == ({"step": 1, "path": "messages[0]"}, None)
+    assert [(each["kind"], each["step"], "card_999" in each["message"]) for each in answer["findings"]] == [
+        ("unsourced_value", 2, True)
+    ]
+
+
+def test_a_snapshot_file_and_bad_input(store, chat, snapstore, tmp_path):
+    run_id = booking(chat)
+    copy = tmp_path / "copy.jsonl.zst"
+    copy.write_bytes(next(store.home.rglob(f"*{run_id[4:]}*.zst")).read_bytes())
+    assert "cancel_booking" in snapstore("--home", tmp_path / "other", "why", copy).output
+    assert "no step 99" in snapstore("why", run_id, "--step", 99, code=1).output
+    snapstore("why", run_id, "words", "--step", 1, code=2)
+
+
+def test_odd_values_at_every_kind_of_step_are_shown_and_never_obeyed(store):
+    odd = "\x1b[2J\x00\ud800 AB123"
+    for value in (odd, {odd: [odd, 2**80, float("inf")], (1, 2): b"\xff"}, [], None, 7, object()):
+        with store.run(odd, input=value, context=value) as run:
+            run.model_call(odd, [value, {"role": "user", "content": value}], response=value, tools=value)
+            run.tool_call(odd, value, result=value, error=value)
+            run.decision(odd, value, options=value, reason=value, confidence=value, context=value, evidence=value)
+            run.memory_read(odd, value, version=value)
+            run.memory_write(odd, value, version=value)
+            run.event(odd, odd, data=value)
+            run.checkpoint(odd, value)
+            run.artifact(odd, value)
+            run.finish(value)
+        shown = [render(why(store, run.id, step), everything=True) for step in (None, *range(1, 9))]
+        shown += [render(why(store, run.id, question=odd)), render_ledger(ledger(store.load(run.id), prices=False))]
+        assert not any(mark in text for text in shown for mark in ("\x1b[2J", "\x00", "\ud800"))
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["coding", "support"])
+def test_real_runs_fit_on_a_screen(store, name):
+    for source in [source for source in corpus(name) if half_of(source) == "held out"][:6]:
+        snapshot = store.load(record_live(store, source, source["id"]))
+        for step in (None, len(snapshot.steps) // 2):
+            answer = why(store, snapshot, step)
+            assert len(render(answer).splitlines()) <= 40
+            assert all(each.origin.step <= answer.step for each in answer.evidence if each.origin)
