@@ -148,3 +148,16 @@ def test_the_usual_folder_is_found_and_watched(snapstore, store, tmp_path, monke
             assert watcher.wait(30) == 0
         finally:
             watcher.kill()
+
+
+@pytest.mark.parametrize("name", ["claude-code", "codex", "trace", "otlp", "conversation", "atif"])
+def test_lines_gathered_in_an_array_are_the_same_runs(name, bring):
+    assert bring(EVERY_FORMAT[name]()) and not bring([EVERY_FORMAT[name]()])
+
+
+def test_a_logged_response_is_the_last_call_and_metadata_is_not_context(bring):
+    *sent, reply = conversation()
+    response = {"choices": [{"message": reply}], "usage": {"prompt_tokens": 9, "completion_tokens": 2}}
+    (run,) = bring([{"request": {"messages": sent}, "response": response, "right_answer": "Porto"}])
+    assert (run.output, run.summary.model_calls, run.summary.input_tokens) == ("It is in Porto.", 2, 9)
+    assert (run.context, run.extra["right_answer"]) == (None, "Porto")

@@ -6,7 +6,18 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from snapshotstore.formats.importers.common import Batch, documents, identity, moment, tags_of, without, word
+from snapshotstore.formats.importers.common import (
+    Batch,
+    documents,
+    given_tags,
+    identity,
+    moment,
+    seconds,
+    status_of,
+    tags_of,
+    without,
+    word,
+)
 from snapshotstore.formats.importers.steplog import StepLog
 from snapshotstore.formats.sources import Source, Unreadable
 from snapshotstore.providers.messages import ToolCall, ToolResult, content_text, read_message
@@ -36,15 +47,18 @@ def _family(trajectory: Json, batch: Batch, path: Path | None, parent: RunDraft 
     ancestors = (*parent.ancestors, parent.id or "") if parent else ()
     embedded = list(map(mapping, items(trajectory.get("subagent_trajectories"))))
     heading = ("atif", agent, trajectory.get("session_id"), trajectory.get("trajectory_id"), steps[:1])
-    run_id, source = identity(batch, heading, [ancestors, *steps], finished=False)
+    records = [ancestors, *steps, *embedded, *filter(None, [trajectory.get("extra")])]
+    run_id, source = identity(batch, heading, records, finished=False)
     times = list(filter(None, (moment(step.get("timestamp")) for step in steps)))
     said = [_text(step) for step in steps if step.get("source") == "agent" and step.get("message")]
+    about = mapping(trajectory.get("extra"))
+    status = status_of(about.get("status"))
     totals = mapping(trajectory.get("final_metrics"))
     lacks = {
         "times": times,
         "tools": agent.get("tool_definitions"),
         "system_prompt": steps and steps[0].get("source") == "system",
-        "outcome": None,
+        "outcome": status,
     }
     run = RunDraft(
         id=run_id,
@@ -52,13 +66,16 @@ def _family(trajectory: Json, batch: Batch, path: Path | None, parent: RunDraft 
         source=source,
         name=word(agent.get("name")) or "trajectory",
         steps=_Reader(agent, counted=any(step.get("metrics") for step in steps)).steps(steps),
-        input=next((_text(step) for step in steps if step.get("source") == "user"), None),
-        output=next((text for text in reversed(said) if not _CONVERTER_WORDS.fullmatch(text)), None),
-        context=without(trajectory, "steps", "agent", "subagent_trajectories", "final_metrics", "session_id"),
+        input=about.get("input") or next((_text(step) for step in steps if step.get("source") == "user"), None),
+        output=about.get("output")
+        or next((text for text in reversed(said) if not _CONVERTER_WORDS.fullmatch(text)), None),
+        extra=without(trajectory, "steps", "agent", "subagent_trajectories", "final_metrics", "session_id"),
         started=min(times, default=None),
         ended=max(times, default=None),
         session=word(trajectory.get("session_id")) or (parent.session if parent else None),
-        tags=tags_of(id=trajectory.get("trajectory_id")),
+        status=status or "success",
+        error=about.get("error"),
+        tags=tags_of(id=trajectory.get("trajectory_id")) | given_tags(about.get("tags")),
         code_version=word(agent.get("version")),
         ancestors=ancestors,
         missing=tuple(name for name, recorded in lacks.items() if not recorded),
@@ -149,10 +166,9 @@ class _Reader:
             fields = {"model": step.get("model_name") or self._agent.get("model_name"), "response": message}
             fields |= {"tools": self._agent.get("tool_definitions") or None, "tokens": _tokens(metrics)}
             fields["usage"] = without(metrics, "prompt_token_ids", "completion_token_ids", "logprobs") or None
-            fields["extra"] = (
-                mapping(step.get("extra")) | ({"llm_call_count": count} if (count or 0) > 1 else {}) or None
-            )
-            log.model(fields, when)
+            extra = mapping(step.get("extra")) | ({"llm_call_count": count} if (count or 0) > 1 else {})
+            fields |= {"error": extra.get("error"), "extra": without(extra, "error", "latency_s") or None}
+            log.model(fields, when).duration = seconds(extra.get("latency_s"))
             log.say(message, held=True)
         self._observe(step, log.ask(calls, when))
 
@@ -179,6 +195,8 @@ class _Reader:
                 if waiting := [tool for tool in tools if not tool.finished][-unnamed:]:
                     tool = log.finish(waiting[0], content, failed=failed)
                 unnamed -= 1
+            if tool:
+                tool.duration = seconds(mapping(result.get("extra")).get("latency_s"))
             if tool and (references := result.get("subagent_trajectory_ref")):
                 tool.fields["extra"] = {"subagents": references}
             if tool or content is not None:

@@ -18,7 +18,7 @@ from snapshotstore.formats.importers.common import (
 from snapshotstore.formats.importers.steplog import StepLog
 from snapshotstore.formats.sources import Source
 from snapshotstore.providers.messages import Message, ToolCall, ToolResult, is_output_item, read_message
-from snapshotstore.providers.shapes import Json, at, items, mapping, parsed, string
+from snapshotstore.providers.shapes import Json, at, index, items, mapping, parsed, string
 from snapshotstore.records.drafts import RunDraft, StepDraft
 
 _LINE_TYPES = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
@@ -31,13 +31,13 @@ _ECHOES = (
     *("user_message", "agent_message", "agent_reasoning", "agent_reasoning_raw_content", "context_compacted"),
     *("UserMessage", "AgentMessage", "Reasoning"),
 )
-_NOT_TYPED = re.compile(r"\s*(?:<[a-z_ ]+>|# AGENTS\.md instructions)")
+_NOT_TYPED = re.compile(r"\s*(?:<(?:[a-z]+(?:[_ ][a-z]+)+|skill)>|# AGENTS\.md instructions)")
 _UUID7 = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}")
 _UUID7_TIME = slice(13)
 
 
 def recognises(record: Any) -> bool:
-    record = mapping(record)
+    record = mapping(record[0] if isinstance(record, list) and record else record)
     return ("payload" in record and record.get("type") in _LINE_TYPES) or _is_bare_header(record)
 
 
@@ -238,7 +238,7 @@ class _Reader:
         if not total or total == earlier:  # The event is repeated whenever the rate limits are.
             return
         self._total = total
-        added = {name: count - earlier.get(name, 0) for name, count in total.items() if type(count) is int}
+        added = {name: count - index(earlier.get(name)) for name, count in total.items() if type(count) is int}
         usage = mapping(info.get("last_token_usage")) or added
         if not (usage.get("input_tokens") or usage.get("output_tokens")):
             return

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path, PureWindowsPath
 from typing import Any, Protocol
 
@@ -13,6 +14,7 @@ from snapshotstore.formats.sources import Source, Unreadable
 from snapshotstore.records.masking import Masker
 from snapshotstore.records.snapshot import Snapshot
 from snapshotstore.records.summary import STATUSES
+from snapshotstore.records.words import MAX_TAGS
 
 _encode = msgspec.json.Encoder(order="sorted").encode
 _STATUSES = {
@@ -132,6 +134,11 @@ def word(value: Any) -> str | None:
 
 def tags_of(**values: Any) -> dict[str, str]:
     return {name: text for name, value in values.items() if (text := word(value))}
+
+
+def given_tags(tags: Any) -> dict[str, str]:
+    """As many of a file's own tags as leave room for ours."""
+    return tags_of(**dict(islice(tags.items(), MAX_TAGS - 8))) if isinstance(tags, dict) else {}
 
 
 def without(record: dict[str, Any], *names: str) -> dict[str, Any]:

@@ -1,19 +1,28 @@
 """OpenAI and Anthropic message lists and request bodies: one run for each."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
-from snapshotstore.formats.importers.common import Batch, content_id, moment, status_of, tags_of, without, word
+from snapshotstore.formats.importers.common import (
+    Batch,
+    content_id,
+    given_tags,
+    moment,
+    status_of,
+    tags_of,
+    without,
+    word,
+)
 from snapshotstore.formats.sources import Source, Unreadable
 from snapshotstore.providers.conversation import conversation_input, conversation_output, conversation_steps
-from snapshotstore.providers.shapes import first, mapping, string
-from snapshotstore.records.drafts import RunDraft
+from snapshotstore.providers.shapes import at, first, mapping, string
+from snapshotstore.providers.usage import read_usage, usage_of
+from snapshotstore.records.drafts import RunDraft, StepDraft
 
 _LISTS = ("messages", "traj", "conversation", "history", "contents", "input")
 _TRIAL = re.compile(r"(.+?)[-_./ ](?:trial|attempt|epoch|seed)[-_ ]?(\d+)", re.I)
-_MOST_TAGS = 48
 
 
 def is_message(record: Any) -> bool:
@@ -56,13 +65,31 @@ def drafts(source: Source, batch: Batch) -> Iterator[RunDraft]:
                 batch.report(Unreadable(cause, source.line))
 
 
+def _reply(record: dict[str, Any]) -> list[Any]:
+    """A logged request may have its response beside it."""
+    response = mapping(record.get("response"))
+    if message := mapping(at(response, ("choices", 0, "message"))):
+        return [message | {name: response[name] for name in ("model", "usage") if name in response}]
+    return [response] if is_message(response) else []
+
+
+def _called(steps: Iterable[StepDraft]) -> Iterator[StepDraft]:
+    """Our export marks the assistant messages that no model wrote, and the calls that failed."""
+    for step in steps:
+        response = mapping(step.fields.get("response"))
+        if error := response.get("error"):
+            step.fields["error"] = error
+        if response.get("model_call") is not False:
+            yield step
+
+
 def draft(record: dict[str, Any]) -> RunDraft:
     key = _list_name(record) or "messages"
-    messages = record[key]
+    messages = record[key] + _reply(record)
+    counted = any(usage_of(message) for message in messages)
     given = word(first(record, "id", "custom_id", "instance_id"))
     trial = _TRIAL.fullmatch(given or "")
     task = word(record.get("task_id")) or (trial[1] if trial else given)
-    own = dict(list(mapping(record.get("tags")).items())[:_MOST_TAGS])
     tags = tags_of(task=task, trial=trial[2] if trial else record.get("trial"), id=given, source=record.get("source"))
     system = first(record, "system", "instructions", "systemInstruction", "system_instruction")
     tools = first(record, "tools", "functions")
@@ -72,13 +99,17 @@ def draft(record: dict[str, Any]) -> RunDraft:
         id=content_id("conversation", record),
         imported_from="conversation",
         name=word(record.get("name")) or (f"task-{task}" if task and task.isdecimal() else task) or "conversation",
-        steps=conversation_steps(messages, tools=tools, model=string(record.get("model")) or None, system=system),
+        steps=_called(
+            conversation_steps(messages, tools=tools, model=string(record.get("model")) or None, system=system)
+        ),
         input=conversation_input(messages),
         output=conversation_output(messages),
-        context=without(record, key, "tools", "functions", "system", "model", "outcome", "id", "source") or None,
+        # Not the context: a benchmark's record holds the right answers, which the agent never saw.
+        extra=without(record, key, "tools", "functions", "system", "model", "outcome", "id", "source", "tags") or None,
+        tokens=None if counted else read_usage(record.get("usage")),
         status=outcome or "success",
         started=started,
         session=word(first(record, "session", "session_id")),
-        tags=tags | tags_of(**own),
+        tags=tags | given_tags(record.get("tags")),
         missing=("times",) if outcome else ("times", "outcome"),
     )

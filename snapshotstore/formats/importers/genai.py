@@ -6,6 +6,7 @@ from snapshotstore.formats.importers.spans import Span
 from snapshotstore.providers.messages import content_text
 from snapshotstore.providers.shapes import Json, first, items, mapping, parsed, string
 from snapshotstore.providers.usage import read_usage
+from snapshotstore.records.steps import Tokens
 
 _OPERATIONS = {
     **dict.fromkeys(("chat", "text_completion", "generate_content", "completion", "llm"), "model"),
@@ -56,7 +57,6 @@ def model_fields(span: Span) -> Json:
     adk = mapping(parsed(attributes.get("gcp.vertex.agent.llm_request")))
     config = mapping(adk.get("config"))
     sent, answered = _event_messages(span)
-    usage = {name: count for name, keys in _COUNTS.items() if (count := first(attributes, *keys)) is not None}
     params = {key.removeprefix(_REQUEST): value for key, value in attributes.items() if key.startswith(_REQUEST)}
     params.pop("model", None)
     messages = (
@@ -84,10 +84,19 @@ def model_fields(span: Span) -> Json:
         "response": outputs[0] if len(outputs) == 1 else outputs,
         "tools": _tools(attributes) or config.get("tools"),
         "params": params or mapping(parsed(attributes.get("llm.invocation_parameters"))),
-        "tokens": read_usage(usage) if usage else None,
+        "tokens": _tokens(attributes),
         "error": error_of(span),
     }
     return {name: value for name, value in fields.items() if value}
+
+
+def _tokens(attributes: Json) -> Tokens | None:
+    return read_usage({name: first(attributes, *keys) for name, keys in _COUNTS.items()})
+
+
+def total_tokens(span: Span) -> Tokens | None:
+    """What an agent's span reports for all the calls inside it."""
+    return _tokens({key.replace(".aggregated_usage.", ".usage."): count for key, count in span.attributes.items()})
 
 
 def tool_fields(span: Span) -> Json:

@@ -63,7 +63,7 @@ def _draft(record: Json, messages: list[Json], batch: Batch) -> RunDraft:
         steps=_steps(messages, word(at(info, ("config", "model", "model_name")))),
         input=conversation_input(messages),
         output=info.get("submission") or conversation_output(messages),
-        context={"environment": at(info, ("config", "environment")), "model_stats": info.get("model_stats")}
+        extra={"environment": at(info, ("config", "environment")), "model_stats": info.get("model_stats")}
         if info
         else None,
         status=status,

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from snapshotstore.errors import InvalidInput
 from snapshotstore.formats.importers import genai
-from snapshotstore.formats.importers.common import Batch, content_id, tags_of, word
+from snapshotstore.formats.importers.common import Batch, content_id, given_tags, status_of, tags_of, word
 from snapshotstore.formats.importers.spans import ENVELOPES, Span, decode_request, json_spans
 from snapshotstore.formats.sources import Source, Unreadable
 from snapshotstore.providers.conversation import conversation_input
@@ -131,6 +131,8 @@ def _moment(nanos: int) -> datetime | None:
 
 def _step(kind: str, fields: dict[str, Any], span: Span) -> StepDraft:
     duration = (span.end - span.start) / 1e9 if 0 < span.start <= span.end else None
+    if span.attributes.get("snapshotstore.unfinished"):
+        return StepDraft(kind, fields, _moment(span.start), finished=False)
     return StepDraft(kind, fields, _moment(span.start), duration)
 
 
@@ -208,6 +210,10 @@ def _mark_missing(step: StepDraft) -> None:
     step.missing += () if step.started else ("times",)
 
 
+def _prefixed(attributes: dict[str, Any], prefix: str) -> dict[str, Any]:
+    return {key.removeprefix(prefix): value for key, value in attributes.items() if key.startswith(prefix)}
+
+
 def _draft(nodes: list[_Node]) -> RunDraft:
     spans = [node.span for node in nodes]
     steps = list(_steps(nodes))
@@ -221,7 +227,7 @@ def _draft(nodes: list[_Node]) -> RunDraft:
     given = None if top.kind in ("model", "repeat") else genai.own_input(top.span)
     made = None if top.kind in ("model", "repeat") else genai.own_output(top.span)
     error = genai.error_of(root.span) or genai.error_of(top.span)
-    resource = top.span.resource
+    resource, ours = top.span.resource, _prefixed(top.span.attributes, "snapshotstore.")
     service = word(resource.get("service.name")) or ""
     service = "" if service.startswith("unknown_service") else service
     return RunDraft(
@@ -232,14 +238,15 @@ def _draft(nodes: list[_Node]) -> RunDraft:
         steps=steps,
         input=conversation_input(calls[0].get("messages", ())) if given is None and calls else given,
         output=(read_response(calls[-1].get("response")).text or None) if made is None and calls else made,
-        context={"resource": resource} if resource else None,
-        status="error" if error else "success",
-        error=error,
+        extra={"resource": resource} if resource else None,
+        tokens=None if any("tokens" in call for call in calls) else genai.total_tokens(top.span),
+        status=status_of(ours.get("status")) or ("error" if error else "success"),
+        error=None if error == ours.get("status") else error,
         started=_moment(min((span.start for span in spans if span.start), default=0)),
         ended=_moment(max(span.end for span in spans)),
         session=next(filter(None, map(word, map(genai.session_of, [top.span, *spans]))), None),
         correlation_id=root.span.trace_id,
-        tags=tags_of(service=service),
+        tags=tags_of(service=service) | given_tags(_prefixed(ours, "tag.")),
         code_version=word(resource.get("service.version")),
         missing=("messages",) if calls and not any("messages" in call for call in calls) else (),
     )

@@ -54,7 +54,7 @@ def _draft(record: Json, batch: Batch) -> RunDraft:
         steps=_steps(steps, history, word(at(config, ("agent", "model", "name")))),
         input=at(config, ("problem_statement", "text")) or conversation_input(own),
         output=info.get("submission"),
-        context={"environment": record.get("environment"), "model_stats": stats},
+        extra={"environment": record.get("environment"), "model_stats": stats},
         status=status,
         error=exit_status if status == "error" else None,
         tags=tags_of(task=task, exit_status=exit_status),

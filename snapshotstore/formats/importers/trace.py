@@ -8,6 +8,7 @@ from typing import Any
 from snapshotstore.formats.importers.common import (
     Batch,
     between,
+    given_tags,
     identity,
     moment,
     seconds,
@@ -20,7 +21,7 @@ from snapshotstore.formats.sources import Source, Unreadable
 from snapshotstore.providers.shapes import Json, first, mapping, parsed, string
 from snapshotstore.providers.usage import read_usage
 from snapshotstore.records.drafts import RunDraft, StepDraft
-from snapshotstore.records.steps import LEVELS
+from snapshotstore.records.steps import LEVELS, STEP_KINDS, Tokens
 
 _TIMES = ("ts", "timestamp", "time", "t")
 _ENVELOPE = ("run_id", "event", "type", "step", *_TIMES)
@@ -34,7 +35,7 @@ def recognises(record: Any) -> bool:
 
 
 def _kind(event: Json) -> str:
-    return string(first(event, "event", "type"))
+    return string(first(event, "event", "type")).strip().lower()
 
 
 def _time(event: Json) -> datetime | None:
@@ -49,7 +50,7 @@ def _events(source: Source) -> Iterator[tuple[tuple[str, int], Json]]:
         for event in record if type(record) is list else (record,):
             if type(event) is not dict:
                 raise Unreadable("an event must be a JSON object with `run_id` and `event`", source.line)
-            name = word(event.get("run_id")) or name
+            name = (word(event.get("run_id")) or name).strip()
             starts[name] = starts.get(name, 0) + (_kind(event) == "run_start")
             yield (name, max(starts[name], 1)), event
 
@@ -69,7 +70,7 @@ def _draft(given_id: str, events: list[Json], batch: Batch) -> RunDraft:
     run_id, source = identity(batch, ("trace", events[0]), events, finished=end is not None)
     steps = _steps([event for event in events if event is not start and event is not end])
     times = [*filter(None, map(_time, events)), *filter(None, (step.started for step in steps))]
-    ending = end or {}
+    ending, context = end or {}, without(start, *_ENVELOPE, "task", "name", "session", "tags")
     status = status_of(first(ending, "status", "outcome", "ok")) or ("error" if ending.get("error") else None)
     said = (step.fields["response"] for step in reversed(steps) if step.kind == "model")
     output = first(ending, "output", "answer", "result", "final_answer")
@@ -80,14 +81,15 @@ def _draft(given_id: str, events: list[Json], batch: Batch) -> RunDraft:
         name=word(first(start, "name", "agent")) or "trace",
         steps=steps,
         input=start.get("task"),
-        context=without(start, *_ENVELOPE, "task", "name", "session", "tags") or None,
+        context=context["context"] if context.keys() == {"context"} else context or None,
+        tokens=None if any(step.fields.get("tokens") for step in steps) else _tokens(ending),
         output=next(filter(None, said), None) if output is None and end else output,
         error=ending.get("error"),
         status=status or ("success" if end else "interrupted"),
         started=min(times, default=None),
         ended=max(times, default=None),
         session=word(start.get("session")),
-        tags=tags_of(id=given_id) | tags_of(**mapping(start.get("tags"))),
+        tags=tags_of(id=given_id) | given_tags(start.get("tags")),
         missing=(
             "messages",
             "system_prompt",
@@ -119,6 +121,8 @@ def _steps(events: list[Json]) -> list[StepDraft]:
             _finish(calls.popleft() if calls else steps[-1], event)
             if calls is not None and not calls:
                 del waiting[next(k for k in reversed(waiting) if waiting[k] is calls)]
+        elif own := _own_step(kind, event):
+            steps.append(own)
         else:
             level = event["level"] if event.get("level") in LEVELS else "error" if "error" in kind else "info"
             fields = {"channel": "trace", "summary": kind or "untyped line", "level": level}
@@ -126,11 +130,22 @@ def _steps(events: list[Json]) -> list[StepDraft]:
     return steps
 
 
+def _own_step(kind: str, event: Json) -> StepDraft | None:
+    """Our export writes decisions, memory and the other kinds of step with their own fields."""
+    fields = without(event, *_ENVELOPE)
+    known = STEP_KINDS[kind].fields if kind in STEP_KINDS and kind not in ("model", "tool") else ()
+    fits = known and fields.keys() <= {*known, "error"} and fields.get("level", "info") in LEVELS
+    return StepDraft(kind, fields, _time(event)) if fits else None
+
+
+def _tokens(event: Json) -> Tokens | None:
+    return read_usage({name: event[name] for name in _COUNTS if event.get(name) is not None})
+
+
 def _model(event: Json) -> StepDraft:
     took, logged = seconds(event.get("latency_s")), _time(event)
-    usage = {name: event[name] for name in _COUNTS if event.get(name) is not None}
     fields = {"model": word(event.get("model")), "response": event.get("content"), "error": event.get("error")}
-    fields |= {"tokens": read_usage(usage), "messages": event.get("messages"), "reasoning": event.get("reasoning")}
+    fields |= {"tokens": _tokens(event), "messages": event.get("messages"), "reasoning": event.get("reasoning")}
     fields["extra"] = without(event, *_ENVELOPE, *_COUNTS, *fields, "content", "latency_s") or None
     recorded = {"model": fields["model"], "usage": fields["tokens"], "messages": fields["messages"]}
     # The line holds the latency, so it was written when the call ended.
@@ -144,6 +159,8 @@ def _finish(step: StepDraft, event: Json) -> None:
         step.fields["error"] = event.get("error") or content or "the tool reported an error"
     else:
         step.fields["result"] = content
+    if isinstance(files := event.get("files"), list) and all("status" in mapping(file) for file in files):
+        step.fields["files"] = files
     step.finished, step.missing = True, tuple(name for name in step.missing if name != "result")
     step.missing += () if "result" in event else ("full_result",)
     took = seconds(event.get("latency_s"))
