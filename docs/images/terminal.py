@@ -34,5 +34,5 @@ def save(svg, target):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as home, Store(home) as store:
-        shown = asyncio.run(capture(store, populate(store).bad, ["n", "e", "w"], (104, 32)))
+        shown = asyncio.run(capture(store, populate(store).bad, ["n", "e", "w"], (126, 33)))
     save(shown, Path(__file__).with_suffix(".png").absolute())

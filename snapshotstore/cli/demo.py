@@ -12,7 +12,7 @@ import click
 import snapshotstore
 from snapshotstore.cli import cli, overview, text
 from snapshotstore.cli.replay import brief_rows
-from snapshotstore.cli.rows import Row, heading, print_rows, rows_of
+from snapshotstore.cli.rows import LABEL_WIDTH, Row, heading, print_rows, rows_of
 from snapshotstore.cli.why import render
 from snapshotstore.demo import populate
 from snapshotstore.demo.agent import handle_ticket
@@ -65,8 +65,9 @@ def _tour(store: Store) -> Iterator[Row]:
     yield from rows_of(answer)
 
     later = bad.summary.at(bad.summary.deadlines.full)
-    yield from heading("3. After 72 hours", "the steps are deleted; for 30 days more a summary has:")
-    yield from overview.remains_rows(later)
+    yield from heading("3. After 72 hours", "its steps are deleted. This stays for 30 days more:")
+    room = max(text.terminal_width() - LABEL_WIDTH, 20)
+    yield from (Row(text.one_line(row.text, room), row.lead) for row in overview.remains_rows(later))
 
     stale = bad.findings[0].step
     fork = snapshotstore.fork(store, runs.bad, handle_ticket, at=stale, result=POLICIES[CURRENT_POLICY])

@@ -17,11 +17,11 @@ def demo_home(tmp_path, monkeypatch):
 
 def test_the_tour_finds_the_stale_policy_and_ends_with_the_right_answer(snapstore):
     output = snapstore("demo").output
-    story = ["script", "!  4  read", "already written v2", "sha256:", "refunded $249", "past our 30-day refund window"]
+    story = ["script", "!  4  read", "Ask why", "v2", "sha256:", "refunded $249", "past our 30-day refund window"]
     position = 0
     for part in story:
         position = output.index(part, position)
-    assert len(output.splitlines()) <= 50
+    assert len(output.splitlines()) <= 60
 
 
 def test_it_and_its_commands_ignore_the_users_store_and_settings(snapstore, home, demo_home, tmp_path, monkeypatch):

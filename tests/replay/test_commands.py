@@ -35,8 +35,8 @@ def test_brief_gives_a_line_to_each_step(snapstore, runs):
 def test_a_large_run_streams_without_its_findings(snapstore, runs, monkeypatch):
     monkeypatch.setattr("snapshotstore.replay.opened._LARGE_BYTES", 100)
     output = snapstore("replay", runs.bad).output
-    assert "not sought" in output and "already written" not in output
-    assert "already written" in snapstore("show", runs.bad).output
+    assert "not sought" in output and "stale memory" not in output
+    assert "stale memory" in snapstore("show", runs.bad).output
 
 
 def test_one_step_shows_all_that_the_model_saw(snapstore, store):

@@ -55,7 +55,7 @@ def test_open_step_why_and_fork(store, runs):
         await user.sees("Step 4 memory read", "! finding")
         await user.press("e", "w")
         await user.sees("why (esc returns)", "◆ 2 tool")
-        await user.press("enter")
+        await user.press("enter", "end")
         await user.sees("249 ← the result of get_order at step 2")
         await user.press("left", "escape", "n", "f")
         await user.sees("Fork at step 4", "up to 60 days")
