@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Literal
 
@@ -128,8 +129,9 @@ def _others(awaited: list[Summary] | list[Step] | list[str]) -> str:
 def _recovery(run: Summary, snapshot: Snapshot | None) -> Cue:
     short = run.id[:12]
     message = f"labelled {run.label}" if run.status == "success" else f"ended as {run.status}"
-    broken = (step for step in reversed(snapshot.steps if snapshot else ()) if step.error or not step.finished)
-    step: Step | None = next(broken, None)
+    steps: Sequence[Step] = snapshot.steps if snapshot else ()
+    broken = (step for step in reversed(steps) if step.error or not step.finished)
+    step = next(broken, None)
     if step is not None:
         called = _called(step) or step.kind
         message += f"; step {step.number} ({called}) {'failed' if step.finished else 'never finished'}"
@@ -138,7 +140,7 @@ def _recovery(run: Summary, snapshot: Snapshot | None) -> Cue:
         commands = [f"snapstore show {short}", f"snapstore diff {short}"]
     else:
         commands = [f"snapstore why {short}" + (f" --step {step.number}" if step else ""), f"snapstore diff {short}"]
-        if not run.imported_from and not (snapshot and snapshot.steps and snapshot.step(1).derived):
+        if not run.imported_from and not (steps and steps[0].derived):
             code = "--call MODULE:FUNCTION"  # the record never says what to run
             commands.append(f"snapstore rerun {short} {code}")
             commands += [f"snapstore fork {short} --at {step.within or step.number} {code}"] if step else []

@@ -75,6 +75,8 @@ def render(found: Diff, *, everything: bool = False) -> str:
             "First divergence, with consequences" if consequential is first else "First divergence with consequences"
         )
         parts.append(_divergence(title, consequential, width, everything))
+    elif found.match == "same name" or found.depth == "summaries":
+        parts.append(["The runs do not differ in which changing tools they used."])
     elif first:
         parts.append(["No difference was found in what the runs changed."])
     else:

@@ -228,3 +228,13 @@ def test_alignment_covers_both_sides_and_is_longest_within_a_block(a, b, block):
 def test_real_trials(store, shape):
     counts = benchmark.measure(store, corpus("support"), benchmark.SHAPES[shape])
     assert counts["pairs"] >= 20 and counts["named"] >= 0.9 * counts["pairs"]
+
+
+def test_a_scratch_file_that_was_removed_has_no_consequences(store):
+    def calls(scratch, fix, *ending):
+        commands = [f"cat <<EOF > {scratch}\nprint(1)\nEOF", f"sed -i s/a/{fix}/ app.py", *ending]
+        return [("bash", {"command": command}) for command in commands]
+
+    assert compared(store, calls("try.py", "b", "rm try.py"), calls("t.py", "c", "rm t.py")).consequential.a.step == 2
+    assert compared(store, calls("try.py", "b", "rm try.py"), calls("t.py", "b", "rm t.py")).consequential is None
+    assert compared(store, calls("try.py", "b"), calls("t.py", "b", "rm t.py")).consequential.a.step == 1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from math import comb, erfc, fsum, inf, sqrt
+from math import comb, erfc, fsum, inf, log, sqrt
 from typing import NamedTuple
 
 from snapshotstore.analysis.alerts.measures import Measure, Sample
@@ -14,6 +14,7 @@ from snapshotstore.config import AlertsConfig
 _WINDOW_MULTIPLES = (1, 2, 4)
 _FEWEST_RAISED = 3
 _OUTLIER = 4
+_FEW_SIBLINGS = 8
 
 
 class Rise(NamedTuple):
@@ -31,6 +32,7 @@ class Track:
 
     def __init__(self, measure: Measure, config: AlertsConfig, history: Sequence[Sample]) -> None:
         self.measure, self._config = measure, config
+        self._sigmas = sqrt(config.sigmas**2 + 2 * log(max(measure.siblings / _FEW_SIBLINGS, 1)))
         self.samples: list[Sample] = []
         self._sums = [(0, 0.0, 0.0, 0.0)]
         # One runaway loop must not widen the baseline so far that nothing stands out from it.
@@ -77,9 +79,9 @@ class Track:
             unseen = max(usual + 1, scores[-1])
             count, first, second, third = count + 1, first + unseen, second + unseen**2, third + unseen**3
         mean = fsum(scores) / size
-        if mean - usual <= _margin(config.sigmas, size, count, first, second, third):
+        if mean - usual <= _margin(self._sigmas, size, count, first, second, third):
             worth_testing = measure.kind == "tool_calls" and mean >= measure.threshold(usual)
-            if not worth_testing or not _typical_use_rose(config.sigmas, self._baseline(start, end), scores):
+            if not worth_testing or not _typical_use_rose(self._sigmas, self._baseline(start, end), scores):
                 return None
         before, window = _ranked(self._baseline(start, end)), self.samples[end:]
         ranked, baseline = _ranked(window), measure.level([before[1], *before[1:]])

@@ -60,6 +60,8 @@ class Measure(NamedTuple):
     level: Callable[[Sequence[Sample]], float] = _mean
     """The figure of several runs, as people are told it."""
     subject: str | None = None
+    siblings: int = 1
+    """How many measures of this kind the task has. Each is another chance of a false alert."""
 
     @property
     def counts(self) -> bool:
@@ -106,4 +108,6 @@ def measures(config: AlertsConfig, runs: Sequence[Summary], stale: Mapping[str, 
     yield Measure("stale_memory", lambda run: stale.get(run.id, 0), window, rise, step)
     for measure, names in ((calls_to, [run.tools for run in runs]), (share_of, [run.models for run in runs])):
         users = Counter(name for used in names for name in used)
-        yield from (measure(name) for name, _ in users.most_common(_SUBJECTS))
+        yield from (
+            measure(name)._replace(siblings=min(len(users), _SUBJECTS)) for name, _ in users.most_common(_SUBJECTS)
+        )

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from snapshotstore.analysis.actions import clip
+from snapshotstore.analysis.actions import Action, clip
 from snapshotstore.analysis.diff.noise import Noise, contradict, is_prose, leaves
 from snapshotstore.analysis.diff.types import Call, FieldChange
 from snapshotstore.analysis.effects import call_effect
@@ -25,6 +25,9 @@ class Move(Struct, eq=False):
     files: Any = None
     literal: bool = False
     """A command, a file's content or a choice: every word of it counts."""
+    paths: frozenset[str] = frozenset()
+    scratch: bool = False
+    """It touched only files that the run made and removed again."""
     values: frozenset[tuple[str, Any]] = frozenset()
     """The arguments by path, without their noise."""
 
@@ -41,7 +44,7 @@ class Move(Struct, eq=False):
 
     @property
     def changed(self) -> bool:
-        return self.call.changes and (not self.call.failed or bool(self.files))
+        return self.call.changes and not self.scratch and (not self.call.failed or bool(self.files))
 
     def reduced(self, key: str, value: Any) -> Any:
         if not self.literal and is_prose(value):
@@ -83,8 +86,26 @@ def _plain_call(step: int, kind: str, name: Any, arguments: Any = None) -> Call:
     return Call(step=step, kind=kind, name=str(name), arguments=arguments, changes=changes, known_by="declared")
 
 
+def _removed(action: Action) -> set[str]:
+    return {path.removeprefix("./") for path in action.script.removes} if action.script else set()
+
+
+def _scratch_files(actions: list[Action]) -> set[str]:
+    """Files that a shell command wrote from a here-document before any other named them, and a later one removed."""
+    named, made, gone = set[str](), set[str](), set[str]()
+    for action in actions:
+        if action.script is None:
+            continue
+        made.update(path for path in action.paths[:1] if action.script.bodies and path not in named)
+        gone = gone.difference(action.paths) | (_removed(action) if action.changed else set())
+        named.update(word.removeprefix("./") for command in action.script.commands for word in command)
+    return made & gone
+
+
 def _from_story(story: Story, noise: Noise) -> Iterator[Move]:
+    scratch = _scratch_files(story.actions)
     for action in story.actions:
+        paths = frozenset({*action.paths, *_removed(action)})
         call = Call(
             step=action.step,
             kind="tool",
@@ -94,7 +115,8 @@ def _from_story(story: Story, noise: Noise) -> Iterator[Move]:
             changes=action.effect.changes,
             known_by=action.effect.basis,
         )
-        yield Move(call, noise, action.result, action.files, action.command is not None or bool(action.paths))
+        literal = action.command is not None or bool(paths)
+        yield Move(call, noise, action.result, action.files, literal, paths, bool(paths) and paths <= scratch)
     for decision in story.decisions:
         yield Move(
             _plain_call(decision.number, "decision", decision.name, {"choice": decision.choice}), noise, literal=True

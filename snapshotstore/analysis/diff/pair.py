@@ -112,7 +112,7 @@ def _rows(a: list[Move], b: list[Move]) -> list[Row]:
 
 
 def _alike(a: list[Move], b: list[Move], kind: Callable[[Move], Hashable]) -> Iterator[tuple[Move, Move]]:
-    """Pairs moves of one kind, those with most arguments in common first."""
+    """Pairs moves of one kind, those with most arguments and files in common first."""
     groups: dict[Hashable, tuple[deque[Move], deque[Move]]] = defaultdict(lambda: (deque(), deque()))
     for side, moves in enumerate((a, b)):
         for move in moves:
@@ -120,7 +120,11 @@ def _alike(a: list[Move], b: list[Move], kind: Callable[[Move], Hashable]) -> It
     for in_a, in_b in groups.values():
         while in_a and in_b:
             few_a, few_b = list(islice(in_a, _CANDIDATES)), list(islice(in_b, _CANDIDATES))
-            ranked = sorted((-len(x.values & y.values), i, j) for i, x in enumerate(few_a) for j, y in enumerate(few_b))
+            ranked = sorted(
+                (-len(x.values & y.values) - len(x.paths & y.paths), i, j)
+                for i, x in enumerate(few_a)
+                for j, y in enumerate(few_b)
+            )
             used: set[Move] = set()
             for _, i, j in ranked:
                 if few_a[i] not in used and few_b[j] not in used:
