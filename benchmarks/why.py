@@ -64,7 +64,7 @@ def measure_untouched(store, source, counts, verbose):
             good = bool(evidence and evidence.origin and holds(snapshot, evidence))
             counts["identifiers traced", good] += 1
             if good:
-                counts["… of those, only in part or reworded", evidence.match != "exact"] += 1
+                counts["… of those traced, only in part or reworded", evidence.match != "exact"] += 1
             if value in given:
                 counts["… of those that plain search finds earlier", good] += 1
             if verbose and not good:
@@ -91,7 +91,9 @@ def measure_planted(store, source, others, counts, verbose, seed):
         hits = [each.kind == plant.__name__ and not planted.isdisjoint((each.step, *each.steps)) for each in findings]
         counts[f"planted {plant.__name__} in the first three", any(hits[:3])] += 1
         if plant is unsourced_value:
-            counts["invented identifiers flagged", any(case.value[:70] in each.message for each in findings)] += 1
+            counts[
+                "planted invented identifiers flagged", any(case.value[:70] in each.message for each in findings)
+            ] += 1
         if verbose and not any(hits[:3]):
             rank = f"ranked {hits.index(True) + 1}" if any(hits) else "not found"
             after = json.dumps([each["content"] for each in case.messages[case.at[0] + 2 : case.at[0] + 3]])
@@ -117,11 +119,11 @@ def accuracy(store, corpora, halves, verbose, seed):
     corpus.print_table(["", *columns], [[row, *(cell(counts, row) for counts in columns.values())] for row in rows])
 
 
-def best_of(function, times=5):
+def best_of(function, times=5, clock=time.perf_counter):
     def once():
-        start = time.perf_counter()
+        start = clock()
         function()
-        return (time.perf_counter() - start) * 1000
+        return (clock() - start) * 1000
 
     return min(once() for _ in range(times))
 
@@ -145,13 +147,16 @@ def speed(store, corpora):
     corpus.print_table(["", "ms", "ratio"], [[name, f"{ms:.0f}", f"{ms / baseline:.2f}"] for name, ms in rows])
     print()
     rows = []
-    for count in (4, 16, 64):
+    for count in (6, 12, 24, 48, 96):
         messages = [message for source in sources[:count] for message in source["messages"]]
         run_id, _ = record(store, Case(longest, messages), f"joined {count}")
         store.flush()
-        megabytes, ms = len(json.dumps(messages)) / 1e6, best_of(lambda run_id=run_id: why(store, run_id), 3)
+        megabytes, ms = (
+            len(json.dumps(messages)) / 1e6,
+            best_of(lambda run_id=run_id: why(store, run_id), 3, time.process_time),
+        )
         rows.append([count, store.summary(run_id).steps, f"{megabytes:.1f}", f"{ms:.0f}", f"{ms / megabytes:.0f}"])
-    corpus.print_table(["runs joined", "steps", "MB", "ms", "ms per MB"], rows)
+    corpus.print_table(["runs joined", "steps", "MB", "CPU ms", "CPU ms per MB"], rows)
 
 
 def main():

@@ -128,6 +128,7 @@ def test_a_value_made_up_after_the_real_one_was_dropped(store, chat):
     with chat() as c:
         c.user("refund me")
         source = c.call("get_order", {}, {"card_id": "card_9x1"})
+        c.say("One moment.")
         del c.history[1:]
         step = c.call("refund", {"card_id": "card_000"}, "ok")
     (finding,) = found(store, c.id, "dropped_fact")

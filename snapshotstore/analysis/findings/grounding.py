@@ -103,9 +103,7 @@ def _lost_field(story: Story, action: Action | None, value: Value, moment: Momen
     results = [source for source in story.sources[: moment.known] if source.kind == "result"]
     in_view = {source.action or source for source in results if story.in_context(source, moment.turn)}
     for source in reversed(results):
-        if (source.action or source) not in in_view and (
-            source.message_ids or (source.action and source.action.asked_at)
-        ):
+        if source.message_ids and (source.action or source) not in in_view:
             for _, key, real in leaves(parsed(source.value)):
                 if key == value.key:
                     message = (

@@ -25,7 +25,7 @@ def unused_results(tracer: Tracer) -> Iterator[Finding]:
     unseen, unused = [], []
     for source, new in zip(story.sources, tracer.index.new_words, strict=True):
         read = source.action
-        if source.kind != "result" or read is None or read.effect.changes or read.failure or read.empty:
+        if source.kind != "result" or read is None or read.effect.changes or read.empty:
             continue
         if read.asked_at and read not in shown and read.step < last_turn and not _reached(tracer, source):
             unseen.append(read)
@@ -33,6 +33,7 @@ def unused_results(tracer: Tracer) -> Iterator[Finding]:
             len(new) >= (_FEWEST_NEW_WORDS_OF_OUTPUT if read.command else _FEWEST_NEW_WORDS)
             and (read.step < last_turn or story.snapshot.output is not None)
             and len(read.text) > len(read.signature) * (not read.command)
+            and (read.command or not read.failure)
             and by_code.isdisjoint(new)
             and not _named_from(tracer, source)
             and not _taken_up(tracer, source, new)
