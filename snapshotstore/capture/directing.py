@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Protocol
 
@@ -23,7 +23,7 @@ class Answer:
     cut_short: Callable[[], NoReturn]
     """Called when the agent wants more than the record holds."""
     result: Any = None
-    """For a stream, its items. For an HTTP call, the pieces of its body."""
+    """For a stream, its items. For an HTTP call, its body."""
     error: BaseException | None = None
     whole: bool = True
     """False if the recorded call was abandoned, cancelled or never finished."""
@@ -74,7 +74,7 @@ class Answer:
         await self.conclude_async()
         return self.result
 
-    def _generator(self) -> Iterator[Any]:
+    def _generator(self) -> Generator[Any, Any, Any]:
         self.on_serve()
         for item in self.result or ():
             with contextlib.suppress(Exception):  # what the agent throws in has its outcome in the record

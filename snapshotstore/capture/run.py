@@ -114,16 +114,24 @@ class Run:
             line["parent_id"] = parent.id if parent else None
             line["correlation_id"] = None if self.correlation_id == self.id else self.correlation_id
             line["code_version"] = recorder.code_version
-            if parent and (outer := _enclosing.get()) and outer.run.id == parent.id:
-                line["within"] = outer.number
             self._started = recorder.micros()
             content = {"input": input, "context": context, "extra": extra}
             self._writer = recorder.begin(self.id, self._started, line | (header or {}), content, self._own_lifetimes)
             self._writer.owes_gap = self._losses > 0
             recorder.open_runs.add(self)
+            if parent and (outer := current_run()).id == parent.id and "forked_from" not in (header or ()):
+                outer._note_child(self.id)
         except Exception as error:
             self._lost("the run", error)
         return self
+
+    def _note_child(self, child_id: str) -> None:
+        """A rerun finds the children here, with no catalog. One inside a wrapped call is not opened again."""
+        if (writer := self._writer) and not (self._forked or writer.journal.closed or enclosing_step(self)):
+            try:
+                writer.note({"t": "child", "id": child_id, "after": writer.steps}, {})
+            except Exception as error:
+                self._lost("that it opened a child", error)
 
     def _adopt(self, parent: Lineage | None, retention: Retention | None) -> None:
         if parent:

@@ -96,7 +96,7 @@ def _render(reports: list[dict[str, Any]], original: Snapshot) -> str:
 @with_store
 def fork_command(
     store: Store, run: str, command: tuple[str, ...], call: str | None, as_json: bool, yes: bool, **options: Any
-) -> int | None:
+) -> int:
     """Replay a run up to a step, change something there, and go on live as a new run.
 
     From that step on, real models and real tools run.
@@ -109,7 +109,8 @@ def fork_command(
     run, at = pinned(store, run), options["at"]
     snapshot = store.open(run)
     if at is None and not (call or command):
-        return _list_steps(snapshot, as_json)
+        _list_steps(snapshot, as_json)
+        return 0
     require_code(call, command)
     if at is None:
         raise click.UsageError(f"choose a step with --at; `snapstore fork {snapshot.id[:SHORT_ID]}` lists them")

@@ -24,7 +24,8 @@ class Program:
         self._globals = vars(sys.modules["__main__"])
         self.name = {"script": Path(target).stem, "module": target, "code": "python"}[kind]
         if kind == "script":
-            sys.argv[0], self._globals["__file__"] = target, os.path.abspath(target)
+            sys.argv[0] = target
+            self._globals.update(__file__=os.path.abspath(target), __cached__=None)
 
     def __call__(self) -> None:
         kind, target = self._kind, self._target
@@ -138,7 +139,7 @@ def _replay(order: dict[str, Any]) -> None:
 
         if not is_rerun:
             instrument(store)
-        result: Any = (rerun if is_rerun else fork)(store, order["run"], whole_program, **options)  # type: ignore[operator]
+        result: Any = (rerun if is_rerun else fork)(store, order["run"], whole_program, **options)
         if isinstance(result.error, Exception):
             _show(result.error)
         letter.write_text(json.dumps({"report": report_of(store, result)}))

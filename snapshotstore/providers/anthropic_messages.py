@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from snapshotstore.providers.dialect import Deltas, Dialect, in_order
 from snapshotstore.providers.framing import Event
-from snapshotstore.providers.shapes import Json, index, items, mapping, parsed
+from snapshotstore.providers.shapes import Json, Path, index, items, mapping, parsed, string
 
 
 def _assemble(events: Sequence[Event], deltas: Deltas) -> Json:
@@ -44,6 +44,13 @@ def _add(block: Json, delta: Json, deltas: Deltas) -> None:
             deltas.add(block, key, value, ("delta", key))
 
 
+def _piece_path(event: Json) -> Path | None:
+    delta = mapping(event.get("delta"))
+    if event.get("type") != "content_block_delta" or len(delta) != 2 or "type" not in delta:
+        return None
+    return next((("delta", key) for key in ("text", "thinking", "partial_json") if string(delta.get(key))), None)
+
+
 DIALECT = Dialect(
     name="anthropic",
     provider="anthropic",
@@ -53,5 +60,6 @@ DIALECT = Dialect(
     bare_content=True,
     finish_reason=lambda body: body.get("stop_reason"),
     assemble=_assemble,
+    piece_path=_piece_path,
     is_terminal=lambda data: mapping(data).get("type") == "message_stop",
 )

@@ -70,6 +70,8 @@ class Dialect(Struct, frozen=True, kw_only=True):
     """Leaves the events unchanged, and joins the deltas."""
     is_terminal: Callable[[Any], bool]
     """Whether an event with this data ends a stream."""
+    piece_path: Callable[[Json], Path | None] = lambda _: None
+    """Where an event has its text, if it adds one piece of text to the reply and nothing else."""
 
 
 def in_order(numbered: dict[int, Any]) -> list[Any]:

@@ -1,16 +1,20 @@
 """Events, and the bytes that carry them: server-sent events, and the binary frames of Amazon Bedrock."""
 
-import json
+import re
 import struct
 from binascii import a2b_base64, b2a_base64, crc32
 from collections.abc import Iterable
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from snapshotstore.providers.shapes import decode_json, mapping, string
+from snapshotstore.records.jsonio import dumps
 
 AWS_EVENT_STREAM = "application/vnd.amazon.eventstream"
+_USUAL_EVENT = re.compile(rb"(?:event: ([\w.-]+)\n)?data: (\{.*)\n\n|(?s:(.+))")
+_decode_lines = msgspec.json.Decoder(dict).decode_lines
 
 
 class Event(Struct, gc=False):
@@ -29,7 +33,9 @@ def _data(payload: bytes) -> Any:
 
 
 def _payload(data: Any) -> bytes:
-    return (data if isinstance(data, str) else json.dumps(data, separators=(",", ":"))).encode(errors="replace")
+    if isinstance(data, str):
+        return data.encode(errors="replace")
+    return dumps(data)
 
 
 class SseParser:
@@ -43,6 +49,20 @@ class SseParser:
 
     def feed(self, chunk: bytes) -> list[Event]:
         """The events that this piece completes."""
+        if self._open_line or self._lines or self._name or self._after_cr or b"\r" in chunk:
+            return self._by_line(chunk)
+        # Events of the usual form, up to the first that is not, are parsed in one go.
+        found = _USUAL_EVENT.findall(chunk)
+        rest = found.pop()[2] if found and found[-1][2] else b""
+        try:
+            data = _decode_lines(b"\n".join([event[1] for event in found]))
+        except (ValueError, RecursionError):
+            return self._by_line(chunk)
+        if len(data) != len(found):
+            return self._by_line(chunk)
+        return [*map(Event, [event[0].decode() or None for event in found], data), *self._by_line(rest)]
+
+    def _by_line(self, chunk: bytes) -> list[Event]:
         if not chunk:
             return []
         if self._after_cr:

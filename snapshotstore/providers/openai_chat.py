@@ -8,6 +8,7 @@ from snapshotstore.providers.framing import Event
 from snapshotstore.providers.shapes import Json, Path, at, index, items, mapping
 
 _SENT_WHOLE = {"role", "id", "type", "format", "channel"}
+_TEXT_PATHS = {("content",), ("reasoning",), ("reasoning_content",), ("tool_calls", 0, "function", "arguments")}
 
 
 def _assemble(events: Sequence[Event], deltas: Deltas) -> Json:
@@ -96,6 +97,18 @@ def _continued(entries: list[Any], delta: Json) -> Json:
     return known
 
 
+def _piece_path(chunk: Json) -> Path | None:
+    choices = items(chunk.get("choices"))
+    if len(choices) != 1 or mapping(choices[0]).get("logprobs"):
+        return None
+    given = {key: value for key, value in mapping(mapping(choices[0]).get("delta")).items() if value and key != "role"}
+    path: Path = ("choices", 0, "delta", *given)
+    if len(calls := items(given.get("tool_calls"))) == 1 and mapping(calls[0]).keys() == {"index", "function"}:
+        path += (0, "function", *mapping(calls[0]["function"]))
+    is_text = path[3:] in _TEXT_PATHS and isinstance(piece := at(chunk, path), str) and piece
+    return path if is_text else None
+
+
 DIALECT = Dialect(
     name="openai-chat",
     provider="openai",
@@ -104,5 +117,6 @@ DIALECT = Dialect(
     reply_path=("choices", 0, "message"),
     finish_reason=lambda body: at(body, ("choices", 0, "finish_reason")),
     assemble=_assemble,
+    piece_path=_piece_path,
     is_terminal=lambda data: isinstance(data, str) and data.startswith("[DONE]"),
 )

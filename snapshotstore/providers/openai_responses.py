@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from snapshotstore.providers.dialect import Deltas, Dialect, in_order
 from snapshotstore.providers.framing import Event
-from snapshotstore.providers.shapes import Json, at, index, items, mapping, string
+from snapshotstore.providers.shapes import Json, Path, at, index, items, mapping, string
 
 _TERMINAL = ("response.completed", "response.incomplete", "response.failed")
 _ITEM_DELTAS = {
@@ -80,6 +80,12 @@ def _assemble(events: Sequence[Event], deltas: Deltas) -> Json:
     return body
 
 
+def _piece_path(event: Json) -> Path | None:
+    is_known = string(event.get("type")) in _PART_DELTAS or string(event.get("type")) in _ITEM_DELTAS
+    is_text = is_known and string(event.get("delta")) and not (event.get("response") is not None or event.get("error"))
+    return ("delta",) if is_text else None
+
+
 DIALECT = Dialect(
     name="openai-responses",
     provider="openai",
@@ -88,5 +94,6 @@ DIALECT = Dialect(
     reply_path=("output",),
     finish_reason=lambda body: at(body, ("incomplete_details", "reason")) or body.get("status"),
     assemble=_assemble,
+    piece_path=_piece_path,
     is_terminal=lambda data: mapping(data).get("type") in _TERMINAL,
 )

@@ -17,15 +17,16 @@ import msgspec
 
 from snapshotstore.providers.dialect import Text
 from snapshotstore.providers.framing import Event
+from snapshotstore.providers.runs import VARYING, Run
 from snapshotstore.providers.shapes import Json, Path, at, parsed, replaced, string
 
-_VARYING = ("sequence_number", "obfuscation", "created", "usageMetadata")
+_VARYING = (*VARYING, "usageMetadata")
 _SEPARATORS = ((", ", ": "), (",", ":"))
 _SHORTEST_COPY = 48
 _DEEPEST = 7
 
 
-def pack(events: Sequence[Event], body: Json, texts: Iterable[Text]) -> Json:
+def pack(events: Sequence[Event], body: Json, texts: Iterable[Text], runs: dict[int, Run]) -> Json:
     places = _Places(body)
     sources: list[Any] = []
     pieces: dict[int, list[tuple[Path, int, int]]] = {}
@@ -58,7 +59,15 @@ def pack(events: Sequence[Event], body: Json, texts: Iterable[Text]) -> Json:
         shape = numbers.setdefault(_identity((event.name, data, holes)), len(shapes))
         if shape == len(shapes):
             shapes.append([event.name, data, [[list(p) if isinstance(p, tuple) else p for p in h] for h in holes]])
-        rows += (shape, *values)
+        if run := runs.get(number):
+            block, step = [shape] * (len(run.values) // run.width * (1 + len(values))), 1 + len(values)
+            for column, value in enumerate(values):
+                block[column + 1 :: step] = (
+                    run.values[column :: run.width] if column < run.width else [value] * (len(block) // step)
+                )
+            rows += block
+        else:
+            rows += (shape, *values)
     return {"texts": sources, "shapes": shapes, "events": rows}
 
 
@@ -168,5 +177,7 @@ def _text(source: Any, body: Json) -> str:
 
 
 def _fill(event: Event, path: list[Any], value: Any) -> None:
-    if isinstance(at(event.data, path[:-1]), (dict, list)):  # Masking may have replaced all that was around the hole.
+    try:  # noqa: SIM105 (`suppress` would double the time)
         event.data = replaced(event.data, path, value)
+    except (LookupError, TypeError, AttributeError):
+        pass  # Masking may have replaced all that was around the hole.

@@ -29,7 +29,7 @@ def reply_body(api: Api, response: Any, model: str | None) -> Json:
         head = {"id": f"chatcmpl-{unique}", "object": "chat.completion", "created": 0, "model": model}
         return head | {"choices": [choice], "usage": usage}
     if api is RESPONSES:
-        part = {"type": "output_text", "text": text, "annotations": []}
+        part: Json = {"type": "output_text", "text": text, "annotations": []}
         item = {"type": "message", "id": f"msg_{unique}", "role": "assistant", "status": "completed", "content": [part]}
         details = {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
         return {

@@ -11,7 +11,8 @@ from msgspec import Struct
 from snapshotstore.providers import anthropic_messages, gemini, openai_chat, openai_responses, packing
 from snapshotstore.providers.dialect import Deltas, Dialect
 from snapshotstore.providers.framing import Event, SseParser, encode_events, stream_parser
-from snapshotstore.providers.messages import read_message
+from snapshotstore.providers.messages import ToolCall, read_message
+from snapshotstore.providers.runs import Run, joined
 from snapshotstore.providers.shapes import Json, at, mapping, replaced, string
 from snapshotstore.providers.usage import model_of, read_usage, usage_of
 from snapshotstore.records.steps import Tokens
@@ -34,6 +35,7 @@ class Reply(Struct):
     response: Any
     """What an agent appends to its history: a message, or for Responses a list of items. None if there is none."""
     reasoning: str | None
+    tool_calls: list[ToolCall]
     usage: Any
     tokens: Tokens | None
     model: str | None
@@ -44,11 +46,11 @@ class Reply(Struct):
 
 
 class Api:
-    """One wire format. No method changes its arguments, and results share parts with them."""
+    """One wire format. No method but `consume` changes its arguments, and results share parts with them."""
 
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
-        self.name = dialect.name
+        self.name, self.messages_key = dialect.name, dialect.messages_key
         self.provider = dialect.provider
         """Who defined the format, which need not be who serves it."""
 
@@ -101,10 +103,11 @@ class Api:
                 response = {"role": "assistant", "content": response}
         else:
             response = None
-        usage = usage_of(fields)
+        usage, message = usage_of(fields), read_message(response)
         return Reply(
             response=response,
-            reasoning=read_message(response).reasoning or None,
+            reasoning=message.reasoning or None,
+            tool_calls=message.tool_calls,
             usage=usage,
             tokens=read_usage(usage),
             model=model_of(fields),
@@ -130,9 +133,16 @@ class Api:
 
     def pack(self, events: Sequence[Event]) -> tuple[Json, Json]:
         """The assembled body, and JSON data with no piece of text from which `unpack` gives the events back."""
+        return self._pack(events, {})
+
+    def consume(self, events: list[Event]) -> tuple[Json, Json]:
+        """What `pack` gives, several times as fast, but the events are changed and of no further use."""
+        return self._pack(*joined(events, self._dialect.piece_path))
+
+    def _pack(self, events: Sequence[Event], runs: dict[int, Run]) -> tuple[Json, Json]:
         deltas = Deltas()
         body = self._dialect.assemble(events, deltas)
-        return body, packing.pack(events, body, deltas.texts.values())
+        return body, packing.pack(events, body, deltas.texts.values(), runs)
 
     def unpack(self, body: Json, packed: Json) -> list[Event]:
         """The events that were packed, or if the body was masked since, a stream of the masked text."""
@@ -185,14 +195,10 @@ def with_model(url: str, body: Json, model: str) -> tuple[str, Json]:
     return url, body | {"model": model} if "model" in body or not named else body
 
 
+@lru_cache(maxsize=256)
 def _route(url: str) -> _Route:
     address = url.partition("?")[0].partition("#")[0]
-    return _route_of_path("/" + address.split("://", 1)[-1].partition("/")[2])
-
-
-@lru_cache(maxsize=256)
-def _route_of_path(path: str) -> _Route:
-    path = unquote(path).rstrip("/")
+    path = unquote("/" + address.split("://", 1)[-1].partition("/")[2]).rstrip("/")
     for api, pattern in _PATHS:
         if match := re.search(pattern + "$", path):
             return _Route(api, match.groupdict().get("model"), bool(match.groupdict().get("stream")))

@@ -62,7 +62,7 @@ class ForkSession(Session):
         self.model_used = False
         for number in [number for number in script.unused if number < plan.checkpoint]:
             script.use(number)
-        script.children = _children_between(script, plan)
+        script.children = [child for child in script.children if plan.checkpoint <= child.after < plan.first]
         self._last = plan.first if plan.result is not KEEP else plan.first - 1
         self._pending = {
             (each, number): bool(each.steps[number].wrapped)
@@ -136,14 +136,6 @@ class ForkSession(Session):
             elif not replaced and step.fields and enclosing_step(run):
                 fields = step.as_dict(without=_NOT_COPIED)
                 run.record(step.kind, {name: value for name, value in fields.items() if name in step.record})
-
-
-def _children_between(script: Script, plan: Plan) -> list[Script]:
-    """The children that began after the checkpoint and before the fork, and so are served too."""
-    snapshot = script.snapshot
-    since = snapshot.step(plan.checkpoint).started if plan.checkpoint else snapshot.summary.started
-    until = snapshot.step(plan.first).started
-    return [child for child in script.children if since <= child.snapshot.summary.started <= until]
 
 
 def _plan(snapshot: Snapshot, at: int, result: Any, model: str | None, from_checkpoint: bool) -> Plan:

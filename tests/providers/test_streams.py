@@ -178,3 +178,31 @@ def test_malformed_events_still_come_back_exactly(name, stream_of):
 def test_any_pieces_come_back(stream, pieces):
     api, events = APIS[stream[0]], as_events(stream[1](pieces))
     assert api.unpack(*api.pack(events)) == events
+
+
+def consumed_alike(api, data):
+    def parse():
+        return SseParser().feed(data)
+
+    assert json.dumps(api.consume(parse())) == json.dumps(api.pack(parse()))
+
+
+@pytest.mark.parametrize(("name", "stream_of"), STREAMS)
+@settings(max_examples=20)
+@given(
+    st.lists(
+        st.tuples(st.text("ab", max_size=2), st.sampled_from([{}, {"created": 1}, {"created": 2}, {"x": 1}])),
+        min_size=1,
+    )
+)
+def test_runs_of_events_pack_as_single_events_do(name, stream_of, parts):
+    chunks = stream_of([piece for piece, _ in parts])
+    varied = [chunk | parts[index % len(parts)][1] for index, chunk in enumerate(chunks)]
+    consumed_alike(APIS[name], b"".join(encode_events(as_events(varied))))
+
+
+def test_runs_of_real_events_pack_as_single_events_do(exchanges):
+    streams = [each for each in exchanges if each.reply.startswith((b"data:", b"event:"))]
+    assert len(streams) >= 7
+    for each in streams:
+        consumed_alike(APIS[each.expected["api"]], each.reply)

@@ -9,13 +9,14 @@ from snapshotstore.capture.run import Run
 from snapshotstore.capture.watchers import innermost
 from snapshotstore.capture.writer import Fields
 from snapshotstore.providers.framing import AWS_EVENT_STREAM
-from snapshotstore.providers.messages import read_response
+from snapshotstore.providers.messages import ToolCall
 from snapshotstore.providers.packing import first_text
 from snapshotstore.providers.shapes import Json, decode_json
 from snapshotstore.providers.wire import Api, Event, stream_parser
 from snapshotstore.records.packing import MASKED, Packer
 
 _KEPT_HEADERS = ("content-type", "x-should-retry", "retry-after", "location", "x-request-id", "request-id")
+_HEADERS = {name.encode(): name for name in (*_KEPT_HEADERS, "content-encoding")}
 
 
 def describe(api: Api, url: str, body: Json) -> Fields:
@@ -40,6 +41,7 @@ class Exchange:
         self._params = fields["params"]
         self._extra: Fields = {"replayed": replayed} if replayed else {}
         self._chunks: list[tuple[float, bytes]] = []
+        self._tool_calls: list[ToolCall] = []
         self._encoding: str | None = None
         self._traffic = traffic_of(run)
         self._traffic.sending(fields["messages"])
@@ -49,14 +51,18 @@ class Exchange:
             outer.ending["usage"] = {}  # the tokens are this step's, and must not count twice
 
     def responded(self, response: Any) -> None:
-        headers = {name.decode("latin-1").lower(): value for name, value in response.headers.raw}
-        kept = {name: headers[name].decode("latin-1") for name in _KEPT_HEADERS if name in headers}
+        kept = {
+            known: value.decode("latin-1")
+            for name, value in response.headers.raw
+            if (known := _HEADERS.get(name.lower()))
+        }
+        is_encoded = kept.pop("content-encoding", None)
         self._http |= {"status": response.status_code, "headers": kept}
         if response.is_closed:  # a transport that is no network may have read and decoded it already
             with contextlib.suppress(RuntimeError):
                 self.received(response.content)
             self.finish(ended=True)
-        elif "content-encoding" in headers:
+        elif is_encoded:
             self._encoding = response.headers["content-encoding"]
 
     def received(self, chunk: bytes) -> None:
@@ -79,8 +85,8 @@ class Exchange:
         elif not whole:
             self._extra["abandoned"] = True
         self._step.end(**fields, http=self._http, extra=self._extra or None)
-        if fields.get("response") is not None and whole:
-            self._traffic.asked(self._step.number, read_response(fields["response"]).tool_calls)
+        if self._tool_calls and whole:
+            self._traffic.asked(self._step.number, self._tool_calls)
 
     def _decoded(self) -> Iterator[tuple[float, bytes]]:
         if not self._encoding:
@@ -101,7 +107,8 @@ class Exchange:
         http = self._http
         if "status" not in http:
             return {}, False
-        kind, fields = http["headers"].get("content-type", ""), {}
+        kind = http["headers"].get("content-type", "")
+        fields: Fields = {}
         if kind.startswith(("text/event-stream", AWS_EVENT_STREAM)):
             body, fields["first_token"], complete = self._read_stream(kind, ended)
             ended = ended or complete
@@ -113,25 +120,30 @@ class Exchange:
                 http["text"] = data.decode(errors="replace")
                 return self._failure(http["text"]), ended
         reply = self._api.read_reply(body)
-        http |= {"envelope": reply.envelope, "finish_reason": reply.finish_reason}
+        self._tool_calls, http["envelope"] = reply.tool_calls, reply.envelope
         fields |= {"response": reply.response, "reasoning": reply.reasoning, "usage": reply.usage}
         return fields | {"tokens": reply.tokens} | self._failure(reply.error), ended
 
     def _read_stream(self, kind: str, ended: bool) -> tuple[Json, float | None, bool]:
-        parser = stream_parser(kind)
-        events: list[Event] = []
-        arrivals: list[float] = []
-        for arrival, chunk in self._decoded():
-            events += (new := parser.feed(chunk))
-            arrivals += [arrival] * len(new)
-        if ended:
-            events += (new := parser.close())
-            arrivals += [self._step.elapsed] * len(new)
-        body, packed = self._api.pack(events)
+        chunks = list(self._decoded())
+
+        def parse() -> list[Event]:
+            parser = stream_parser(kind)
+            return parser.feed(b"".join([chunk for _, chunk in chunks])) + (parser.close() if ended else [])
+
+        events = parse()
+        complete = self._api.complete(events)
+        body, packed = self._api.consume(events)
         if self._unspelled(body) is not body:
-            body, packed = self._api.pack([Event(event.name, _without_logprobs(event.data)) for event in events])
+            body, packed = self._api.pack([Event(event.name, _without_logprobs(event.data)) for event in parse()])
         self._http["stream"] = packed
-        return body, round(arrivals[first_text(packed)], 6) if events else None, self._api.complete(events)
+        # Each event has this mark once, which finds the chunk that an event came in without parsing them one by one.
+        mark, before = b":message-type" if kind.startswith(AWS_EVENT_STREAM) else b"data:", first_text(packed)
+        for arrival, chunk in chunks if events else ():
+            before -= chunk.count(mark)
+            if before < 0 or chunk is chunks[-1][1]:
+                return body, round(arrival, 6), complete
+        return body, None, complete
 
     def _unspelled(self, body: Any) -> Any:
         """Log probabilities spell the text out token by token, where masking cannot see a credential."""

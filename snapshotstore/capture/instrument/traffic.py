@@ -7,6 +7,7 @@ from snapshotstore.capture.run import Run
 from snapshotstore.capture.writer import Fields
 from snapshotstore.providers.messages import ToolCall, ToolResult, is_output_item, read_message
 from snapshotstore.providers.pairing import Pairing
+from snapshotstore.providers.resending import RequestParser
 
 _MOST_WAITING = 256
 
@@ -39,6 +40,7 @@ class Traffic:
 
     def __init__(self, run: Run) -> None:
         self.unfinished: set[Unfinished] = set()
+        self.requests = RequestParser()
         self._run, self._lock = run, threading.RLock()
         self._waiting: list[_Asked] = []
         self._early: list[tuple[int, Fields]] = []
@@ -93,6 +95,7 @@ class Traffic:
     def close(self) -> None:
         for exchange in list(self.unfinished):
             exchange.finish()
+        self.requests = RequestParser()
         with self._lock:
             waiting, self._waiting = self._waiting, []
             for asked in waiting:

@@ -1,6 +1,7 @@
 """The hook in httpx and httpx2. It sits above every transport, so it also covers clients that already exist."""
 
 import functools
+import re
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
@@ -8,9 +9,9 @@ from snapshotstore.capture.correlation import traceparent_for
 from snapshotstore.capture.directing import Answer
 from snapshotstore.capture.instrument.exchange import Exchange, describe
 from snapshotstore.capture.instrument.hooks import Patch, hooked_run
+from snapshotstore.capture.instrument.traffic import traffic_of
 from snapshotstore.capture.run import Run, current_run
 from snapshotstore.errors import LoopDetected
-from snapshotstore.providers.shapes import decode_json
 from snapshotstore.providers.wire import recognise, with_model
 from snapshotstore.records.jsonio import dumps
 
@@ -61,12 +62,11 @@ class _Served:
         self._answer = answer
 
     def __iter__(self) -> Iterator[bytes]:
-        yield from self._answer.result
+        yield self._answer.result
         self._answer.conclude()
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        for chunk in self._answer.result:
-            yield chunk
+        yield self._answer.result
         await self._answer.conclude_async()
 
 
@@ -96,7 +96,7 @@ class _Call:
         if (api := recognise(request.method, url)) is None:
             return False
         try:
-            body = decode_json(request.content)
+            body = traffic_of(run).requests.parse(request.content, api.messages_key)
         except (ValueError, RuntimeError):  # not JSON, or an upload that is still to be read
             return False
         if not api.accepts(body):
@@ -113,7 +113,7 @@ class _Call:
                 fields = describe(api, _address(self.request.url), body)
         if run.recorder:
             try:
-                self.exchange = Exchange(run, api, fields, self._library, self.answer and self.answer.number)
+                self.exchange = Exchange(run, api, fields, self._library, self.answer.number if self.answer else None)
             except LoopDetected:
                 raise
             except Exception as error:
@@ -138,7 +138,8 @@ class _Call:
 
 def _address(url: Any) -> str:
     """Without the query and the user, where credentials travel."""
-    return f"{url.scheme}://{url.netloc.decode()}{url.raw_path.decode().partition('?')[0]}"
+    address = str(url).partition("?")[0].partition("#")[0]
+    return re.sub("//[^/]*@", "//", address, count=1) if "@" in address else address
 
 
 class _Transport:

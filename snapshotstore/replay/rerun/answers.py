@@ -48,13 +48,13 @@ def _fill_reply(answer: Answer, step: Any) -> None:
     answer.headers = {name: value for name, value in http["headers"].items() if name != "retry-after"}
     api = APIS[http["api"]]
     if "text" in http:
-        answer.result = [http["text"].encode()]
+        answer.result = http["text"].encode()
         return
     body = api.rebuild(step.response, http.get("envelope"))
     if "stream" in http:
-        answer.result = encode_events(api.unpack(body, http["stream"]), answer.headers["content-type"])
+        answer.result = b"".join(encode_events(api.unpack(body, http["stream"]), answer.headers["content-type"]))
     else:
-        answer.result = [dumps(body)]
+        answer.result = dumps(body)
 
 
 def replaced_answer(step: Any, value: Any, cut_short: Callable[[], NoReturn]) -> Answer:
@@ -65,10 +65,10 @@ def replaced_answer(step: Any, value: Any, cut_short: Callable[[], NoReturn]) ->
     elif "http" in step.record:
         api = APIS[step.http["api"]]
         body, kind = reply_body(api, value, step.model), _JSON
-        answer.status, answer.result = 200, [dumps(body)]
+        answer.status, answer.result = 200, dumps(body)
         if step.streamed:
             kind = step.http["headers"]["content-type"] if "stream" in step.http else _SSE
-            answer.result = encode_events(reply_events(api, body), kind)
+            answer.result = b"".join(encode_events(reply_events(api, body), kind))
         answer.headers = {"content-type": kind}
     elif step.streamed and not isinstance(value, list | tuple):
         answer.result = [value]

@@ -75,8 +75,8 @@ class Guard:
             self.network(address, None)
 
     def subprocess(self, command: Any) -> None:
-        words = [command] if isinstance(command, str | bytes | os.PathLike) else command
-        words = list(map(os.fsdecode, words)) or [""]
+        given = [command] if isinstance(command, str | bytes | os.PathLike) else command
+        words = list(map(os.fsdecode, given)) or [""]
         program = os.path.basename(words[0])
         if program not in self._allowed["subprocess"]:
             self._check("subprocess", program, f"start {shlex.join(words)[:200]}")

@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from snapshotstore.capture.writer import Fields
+from snapshotstore.errors import InvalidInput
 from snapshotstore.records.snapshot import Snapshot
 from snapshotstore.replay.rerun.compare import ABSENT, Comparer, Difference
 from snapshotstore.replay.rerun.results import Divergence, Kind
@@ -43,9 +44,12 @@ def _key(step: Any) -> Key:
 class Script:
     """Not thread-safe."""
 
-    def __init__(self, snapshot: Snapshot, children: list["Script"], comparer: Comparer) -> None:
+    def __init__(self, snapshot: Snapshot, children: list["Script"], comparer: Comparer, after: int) -> None:
         self.snapshot, self.children, self._comparer = snapshot, children, comparer
+        self.after = after
+        """How many steps its parent had when it was opened."""
         self.opened = False
+        self.tools: list[Any] = []
         self.steps: dict[int, Any] = {}
         self.unused: dict[int, Key] = {}
         self.inner: dict[int, list[int]] = {}
@@ -55,7 +59,14 @@ class Script:
         self._latest_in_sequence = 0
         outermost: dict[int, int] = {}
         for step in snapshot.plain.steps:
-            self.instrumented |= step.wrapped and ("http" in step.record or bool(hook_of(step)))
+            self.instrumented = self.instrumented or (step.wrapped and ("http" in step.record or bool(hook_of(step))))
+            if step.kind == "tool" and not step.within:
+                self.tools.append(step)
+            if step.derived and step.kind == "model":
+                raise InvalidInput(
+                    f"run {snapshot.id[:12]} was made from a conversation, and holds no calls to serve; "
+                    "record the agent with `snapstore record`, `instrument()` or the wrappers"
+                )
             if step.within:
                 outermost[step.number] = outermost.get(step.within, step.within)
                 self.inner.setdefault(outermost[step.number], []).append(step.number)

@@ -166,9 +166,8 @@ class Session:
             return None
         if differences and (found := differences[0]):
             self.stop(named[0].changed("changed", 1, f"the child run {name}", found))
-        hint = "Children are looked for in the store (see `snapstore reindex`), and beside an exported snapshot."
         message = f"the code opened a run {name!r} that the record does not have"
-        self.stop(script.divergence("extra", script.next_step, message, hint=hint))
+        self.stop(script.divergence("extra", script.next_step, message))
 
     def observe(self, run: Performance, kind: str, fields: Fields) -> int:
         """The code records a step itself."""
