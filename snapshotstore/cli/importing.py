@@ -6,7 +6,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 
 import click
 
@@ -15,7 +14,7 @@ from snapshotstore.cli.text import SHORT_ID, dim, one_line, plural
 from snapshotstore.errors import InvalidInput
 from snapshotstore.formats.importers import FORMATS
 from snapshotstore.formats.importing import ImportReport, Input, Problem, import_files
-from snapshotstore.formats.places import USUAL_FOLDERS, Changes, inputs_at, usual_folders
+from snapshotstore.formats.places import Changes, inputs_at, paths_meant_by
 from snapshotstore.records.times import spell_duration, spell_moment
 from snapshotstore.store import Store
 
@@ -62,7 +61,7 @@ def import_command(
     piped = "-" in places or not places
     if piped and watch:
         raise click.UsageError("--watch needs files or folders, not standard input")
-    paths = [path for place in places if place != "-" for path in _paths(place)]
+    paths = [path for place in places if place != "-" for path in paths_meant_by(place)]
     bring = partial(import_files, store, format=format, tags=tags, retention=keep)
     show = print_json if as_json else partial(_show, store)
     changes = Changes()
@@ -86,10 +85,6 @@ def import_command(
                         show(news)
                 pause = max(_WATCH_SECONDS, _WATCH_REST * (time.monotonic() - began))
     return 1 if report.problems else 0
-
-
-def _paths(place: str) -> list[Path]:
-    return usual_folders(place) if place in USUAL_FOLDERS else [Path(place)]
 
 
 @contextlib.contextmanager

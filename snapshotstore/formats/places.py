@@ -10,18 +10,25 @@ from snapshotstore.formats.importing import Input
 
 _SUFFIX = re.compile(r"\.(jsonl?|ndjson|traj|pb|binpb|otlp)(\.(gz|zst|zstd))?$", re.I)
 # name -> (the variable that moves its home, its home, the folders in it)
-USUAL_FOLDERS = {
+_USUAL_FOLDERS = {
     "claude-code": ("CLAUDE_CONFIG_DIR", "~/.claude", ("projects",)),
     "codex": ("CODEX_HOME", "~/.codex", ("sessions", "archived_sessions")),
 }
 
 
-def usual_folders(name: str) -> list[Path]:
-    variable, default, inner = USUAL_FOLDERS[name]
+def paths_meant_by(place: str) -> list[Path]:
+    """A path, or a tool's name, which stands for its usual folders."""
+    here = Path(place)
+    if place not in _USUAL_FOLDERS:
+        return [here]
+    variable, default, inner = _USUAL_FOLDERS[place]
     home = Path(os.environ.get(variable) or default).expanduser()
-    if not (found := [home / folder for folder in inner if (home / folder).is_dir()]):
+    found = [home / folder for folder in inner if (home / folder).is_dir()]
+    if found and here.exists() and here.resolve() != home.resolve():
+        raise InvalidInput(f"{place} could mean ./{place} or {found[0]}; give one of those")
+    if not (found or here.exists()):
         raise InvalidInput(f"there is no {home / inner[0]}; set {variable}, or give the folder's path")
-    return found
+    return found or [here]
 
 
 def inputs_at(paths: Iterable[Path], *, outside: Path) -> Iterator[Input]:

@@ -161,3 +161,12 @@ def test_a_logged_response_is_the_last_call_and_metadata_is_not_context(bring):
     (run,) = bring([{"request": {"messages": sent}, "response": response, "right_answer": "Porto"}])
     assert (run.output, run.summary.model_calls, run.summary.input_tokens) == ("It is in Porto.", 2, 9)
     assert (run.context, run.extra["right_answer"]) == (None, "Porto")
+
+
+def test_a_folder_named_like_a_tool_is_not_guessed_at(snapstore, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CODEX_HOME", str(tmp_path / "elsewhere"))
+    write(tmp_path / "codex/a.json", [conversation()])
+    assert "Imported 1 run" in snapstore("import", "codex").stdout
+    (tmp_path / "elsewhere/sessions").mkdir(parents=True)
+    assert "could mean ./codex or" in snapstore("import", "codex", code=1).output

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import msgspec
 
 from snapshotstore.formats.sources import Source, Unreadable
+from snapshotstore.providers.shapes import parsed
 from snapshotstore.records.masking import Masker
 from snapshotstore.records.snapshot import Snapshot
 from snapshotstore.records.summary import STATUSES
@@ -101,6 +102,8 @@ def project_of(folder: Any) -> str | None:
 def moment(value: Any) -> datetime | None:
     """ISO 8601, which is UTC unless it says otherwise, or Unix time in any unit from seconds to nanoseconds."""
     try:
+        if isinstance(value, str) and value[:9].isdecimal():
+            value = float(value)
         if isinstance(value, str):
             found = datetime.fromisoformat(value)
             return None if not 1970 <= found.year < 9000 else found if found.tzinfo else found.replace(tzinfo=UTC)
@@ -118,6 +121,7 @@ def between(start: datetime | None, end: datetime | None) -> float | None:
 
 
 def seconds(value: Any) -> float | None:
+    value = parsed(value)
     return value if type(value) in (int, float) and 0 <= value < 1e9 else None
 
 

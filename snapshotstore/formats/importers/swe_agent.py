@@ -1,17 +1,23 @@
 """SWE-agent trajectories. `trajectory` has the steps, and `history` has the same run as messages."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from snapshotstore.formats.importers.common import Batch, documents, identity, seconds, tags_of, without, word
 from snapshotstore.formats.sources import Source, Unreadable
 from snapshotstore.providers.conversation import conversation_input
-from snapshotstore.providers.messages import read_message
+from snapshotstore.providers.messages import content_text, read_message
 from snapshotstore.providers.shapes import Json, at, items, mapping, parsed, string
 from snapshotstore.records.drafts import RunDraft, StepDraft
 from snapshotstore.records.steps import Tokens
 
 _SENT = ("role", "content", "tool_calls", "thinking_blocks")
+_OWN_COMMANDS = re.compile(
+    r"(open|goto|create|edit|insert|append|scroll_up|scroll_down|find_file|search_dir|search_file|filemap"
+    r"|str_replace_editor|submit)(?:\s+(.*))?",
+    re.S,
+)
 _RETRIES = 8
 """How far ahead a step's message is looked for, past replies that were refused."""
 
@@ -102,16 +108,25 @@ def _steps(steps: list[Json], history: list[Json], model: str | None) -> Iterato
             "model", {"model": model, "messages": context, "response": response}, derived=True, missing=missing
         )
         if action := string(step.get("action")).strip():
-            yield _tool_step(step, action, response)
+            shown = messages[position : position + 1] if position > place else []
+            yield _tool_step(
+                step,
+                action,
+                response,
+                shown[0].get("content") if shown and shown[0].get("role") != "assistant" else None,
+            )
     answered = position + 1 if steps else 0
     if rest := messages[answered:]:
         fields = {"channel": "message", "summary": "messages that no model call received", "data": {"messages": rest}}
         yield StepDraft("event", fields, derived=True)
 
 
-def _tool_step(step: Json, action: str, response: Json) -> StepDraft:
+def _tool_step(step: Json, action: str, response: Json, shown: Any) -> StepDraft:
+    """The result is what the model was `shown`: the observation in a template, and perhaps cut short."""
     extra = without(step, "action", "observation", "response", "thought", "query", "messages", "execution_time")
     fields: Json = {"name": "bash", "arguments": {"command": action}, "extra": extra | {"text_action": True}}
+    if own := _OWN_COMMANDS.fullmatch(action):
+        fields |= {"name": own[1], "arguments": {"input": own[2]} if own[2] else {}}
     if calls := read_message(response).tool_calls:
         fields = {
             "name": calls[0].name,
@@ -121,4 +136,8 @@ def _tool_step(step: Json, action: str, response: Json) -> StepDraft:
         }
     took = seconds(step.get("execution_time"))
     missing = (*(("times",) if took is None else ()), *(() if "observation" in step else ("result",)))
-    return StepDraft("tool", fields | {"result": step.get("observation")}, None, took, derived=True, missing=missing)
+    seen, observed = content_text(shown), step.get("observation")
+    fields["result"] = seen or observed
+    if seen and string(observed) not in seen:
+        fields["extra"] = mapping(fields["extra"]) | {"observation": observed}
+    return StepDraft("tool", fields, None, took, derived=True, missing=missing)
