@@ -67,9 +67,9 @@ def first_screen(home, run_id):
 
 def last_page(store, run_id):
     snapshot = store.load(run_id)
-    started = time.perf_counter()
+    started = time.thread_time()
     timeline(snapshot, len(snapshot.steps) - 49, 50)
-    return time.perf_counter() - started
+    return time.thread_time() - started
 
 
 def main():
@@ -81,7 +81,7 @@ def main():
             ids = [record(store, sources, steps) for steps in SIZES]
             measures = {
                 "first screen": lambda run_id, home=home: first_screen(home, run_id),
-                "last 50 timeline lines, once loaded": lambda run_id, store=store: last_page(store, run_id),
+                "last 50 timeline lines, CPU time": lambda run_id, store=store: last_page(store, run_id),
             }
             for what, measure in measures.items():
                 rounds = [[measure(run_id) for run_id in ids] for _ in range(options.repeat)]
