@@ -1,7 +1,8 @@
 """OTLP trace requests, in JSON or protobuf. Each run is a trace whose id is the run's."""
 
-from base64 import b64encode
-from collections.abc import Callable, Iterator
+import functools
+import re
+from collections.abc import Iterator
 from typing import Any
 
 from snapshotstore.errors import MissingExtra
@@ -17,26 +18,39 @@ _ERROR = 2
 
 def encode(snapshot: Snapshot) -> Iterator[bytes]:
     """One request on each line, as OTLP's file format has it."""
-    return map(json_line, _requests(snapshot, str))
+    return map(json_line, _requests(snapshot))
 
 
 def encode_protobuf(snapshot: Snapshot) -> Iterator[bytes]:
     """Each piece is a whole request, and so are the pieces joined."""
     try:
-        from google.protobuf.json_format import ParseDict
         from opentelemetry.proto.trace.v1.trace_pb2 import TracesData  # on the wire, the same as a request
     except ImportError:
         raise MissingExtra("OTLP in protobuf", "otel") from None
-    # Protobuf's own JSON has ids in base64, where OTLP's has them in hex.
-    requests = _requests(snapshot, lambda given: b64encode(bytes.fromhex(given)).decode())
-    return (ParseDict(to_data(request), TracesData()).SerializeToString() for request in requests)
+    return (TracesData(**_as_protobuf(request)).SerializeToString() for request in _requests(snapshot))
 
 
-def _requests(snapshot: Snapshot, spell_id: Callable[[str], str]) -> Iterator[Json]:
+def _as_protobuf(node: Any, key: str = "") -> Any:
+    """Protobuf's own JSON parser would misread the hex ids, and takes several times as long."""
+    if isinstance(node, dict):
+        return {_field_name(name): _as_protobuf(item, name) for name, item in node.items()}
+    if isinstance(node, list):
+        return list(map(_as_protobuf, node))
+    if key.endswith("Id"):
+        return bytes.fromhex(node)
+    return int(node) if key.endswith(("Nano", "intValue")) else to_data(node)
+
+
+@functools.cache
+def _field_name(key: str) -> str:
+    return re.sub("(?=[A-Z])", "_", key).lower()
+
+
+def _requests(snapshot: Snapshot) -> Iterator[Json]:
     run = snapshot.summary
     resource = {"attributes": _attributes({"service.name": run.name, "service.version": run.code_version})}
     for batch in _batches(spans(snapshot)):
-        scoped = {"scope": {"name": "snapshotstore"}, "spans": [_span(span, run, spell_id) for span in batch]}
+        scoped = {"scope": {"name": "snapshotstore"}, "spans": [_span(span, run) for span in batch]}
         yield {"resourceSpans": [{"resource": resource, "scopeSpans": [scoped]}]}
 
 
@@ -53,18 +67,18 @@ def _batches(every: Iterator[Span]) -> Iterator[list[Span]]:
     yield batch
 
 
-def _span(span: Span, run: Summary, spell_id: Callable[[str], str]) -> Json:
+def _span(span: Span, run: Summary) -> Json:
     outer = None if span.parent_id else run.parent_id
     fields = {
-        "traceId": spell_id(run.id),
-        "spanId": spell_id(span.id),
-        "parentSpanId": spell_id(span.parent_id) or None,
+        "traceId": run.id,
+        "spanId": span.id,
+        "parentSpanId": span.parent_id or None,
         "name": span.name,
         "kind": span.kind,
         "startTimeUnixNano": str(max(span.start, 0) * 1000),
         "endTimeUnixNano": str(max(span.end, 0) * 1000),
         "attributes": _attributes(span.attributes),
-        "links": outer and [{"traceId": spell_id(outer), "spanId": spell_id(outer[:16])}],
+        "links": outer and [{"traceId": outer, "spanId": outer[:16]}],
         "status": None if span.error is None else {"code": _ERROR, "message": span.error},
     }
     return present(fields)
