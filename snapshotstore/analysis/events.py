@@ -1,5 +1,6 @@
 """Diagnostic events, from inside runs and outside them: the stored ones, and new ones as they are recorded."""
 
+import contextlib
 import heapq
 import json
 import logging
@@ -151,24 +152,32 @@ class Follower:
         self.since, self._listed_since = store.now(), utc_now()
         self._runs: dict[str, _Progress] = {}
         self._waiting: list[tuple[Summary, Event]] = []
-        self._failing = False
+        self._failing: set[str] = set()
+        self._from_sources: dict[tuple[object, ...], str] = {}
 
     def poll(self) -> list[Event]:
-        """While the archive or the catalog is down, events wait, since an erasure could not be ruled out."""
-        try:
-            # A journal is removed only after it is indexed, so in this order no run slips between the two.
-            for run_id in self._store.vault.journals.ids():
-                self._read_journal(run_id)
+        """While the archive is down, events wait, since an erasure could not be ruled out."""
+        # A journal is removed only after it is indexed, so in this order no run slips between the two.
+        for run_id in self._store.vault.journals.ids():
+            self._read_journal(run_id)
+        ready: list[Event] = []
+        with self._tolerating("events of sealed runs"):
             self._read_catalog()
+        with self._tolerating("events"):
             ready = self._release()
-        except StoreUnavailable as error:
-            if not self._failing:
-                log.warning("events wait: %s", error)
-            self._failing = True
-            del self._waiting[:-_MOST_WAITING]
-            return []
-        self._failing = False
+        del self._waiting[:-_MOST_WAITING]
         return ready
+
+    @contextlib.contextmanager
+    def _tolerating(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except StoreUnavailable as error:
+            if what not in self._failing:
+                log.warning("%s wait: %s", what, error)
+            self._failing.add(what)
+        else:
+            self._failing.discard(what)
 
     def _progress(self, run_id: str) -> _Progress:
         progress = self._runs.setdefault(run_id, _Progress())
@@ -210,7 +219,12 @@ class Follower:
 
     def _offer(self, run: Summary, event: Event) -> None:
         if event.at >= self.since and self._wanted.owners.matches(run) and self._wanted.matches(event):
-            self._waiting.append((run, event))
+            # A source that grows makes a new run, which repeats the events of the run that it supersedes.
+            key, first = (run.source, event.at, event.channel, event.summary), self._from_sources
+            if not run.source or first.setdefault(key, run.id) == run.id:
+                self._waiting.append((run, event))
+            if len(first) > _MOST_WAITING:
+                del first[next(iter(first))]
 
     def _release(self) -> list[Event]:
         if not self._waiting:

@@ -24,11 +24,15 @@ from snapshotstore.records.drafts import RunDraft, StepDraft
 from snapshotstore.records.filters import RunFilter
 from snapshotstore.records.masking import MASK, Masker
 from snapshotstore.records.packing import MASKED, Named, Packer, Prepacked
+from snapshotstore.records.times import from_micros
 from snapshotstore.records.unpacking import simplify, unpack
 from snapshotstore.retention.intake import supersede
+from snapshotstore.storage.tombstones import Tombstone, Tombstones
 from snapshotstore.store import Store
 
 MOST_SPANS = 100_000
+STEM = 20
+"""The runs that one trace makes as it grows share so many digits of their ids."""
 _LOCK_SECONDS = 8
 _NO_SUMMARY = {"decisions": "0s", "summary_after_downgrade": "0s"}
 _IDS = re.compile(r"(?!0{32})[0-9a-f]{32} (?!0{16})[0-9a-f]{16}")
@@ -97,9 +101,15 @@ def _alone(store: Store) -> Iterator[None]:
 def _store_traces(store: Store, arrived: dict[str, list[Span]]) -> Refusals:
     refusals: Refusals = {}
     drafts: list[RunDraft] = []
+    tombstones = Tombstones(store.vault.archive).all
+    erased = {tombstone.run_id[:STEM] for tombstone in tombstones if tombstone.run_id}
     for trace_id, spans in arrived.items():
         try:
-            drafts += _next_state(store, trace_id, spans)
+            if (draft := _next_state(store, trace_id, spans)) is None:
+                continue
+            if (draft.id or "")[:STEM] in erased or _began_before_erasure(store, draft, tombstones):
+                raise InvalidInput("the trace's run was erased")
+            drafts.append(draft)
         except SnapshotExpired:
             refusals[trace_id] = "the trace's run is past its deadline, so nothing can be added to it"
         except (InvalidInput, DamagedSnapshot) as error:
@@ -121,8 +131,17 @@ def _store_traces(store: Store, arrived: dict[str, list[Span]]) -> Refusals:
     return refusals
 
 
-def _next_state(store: Store, trace_id: str, arrived: list[Span]) -> list[RunDraft]:
-    """Nothing if the stored run already has every span."""
+def _began_before_erasure(store: Store, draft: RunDraft, tombstones: list[Tombstone]) -> bool:
+    """An erased session or tag may be used again, but not by a trace that was under way at the time."""
+    if not tombstones or draft.started is None:
+        return False
+    own = store.filter(session=draft.session, tags=draft.tags)
+    facets = set(own.facets())
+    return any(draft.started <= tombstone.at and facets.issuperset(tombstone.parts) for tombstone in tombstones)
+
+
+def _next_state(store: Store, trace_id: str, arrived: list[Span]) -> RunDraft | None:
+    """None if the stored run already has every span."""
     source, spans, states, masked = f"otlp-http:{trace_id}", dict[str, Span](), 0, False
     for run in list(store.find(RunFilter(source=source, diagnostics=True))):
         with contextlib.suppress(RunNotFound):
@@ -135,23 +154,26 @@ def _next_state(store: Store, trace_id: str, arrived: list[Span]) -> list[RunDra
     for span in arrived:
         spans.setdefault(span.span_id, span)
     if len(spans) == known and states < 2:
-        return []
+        return None
     if len(spans) > MOST_SPANS:
         raise InvalidInput(f"a trace can have at most {MOST_SPANS:,} spans; start a trace for each task")
     ordered = [spans[span_id] for span_id in sorted(spans)]
     draft = next(iter(trace_drafts(ordered)), None) or _placeholder(ordered)
     # From the ids alone, which masking leaves as they were, so that a repeated request makes the same run.
-    draft.id, draft.source, draft.correlation_id = content_id(source, sorted(spans)), source, trace_id
+    draft.id = content_id(source)[:STEM] + content_id(sorted(spans))[STEM:]
+    draft.source, draft.correlation_id = source, trace_id
     draft.pieces = (_piece(span, store.recording.recorder.masker) for span in ordered)
     if masked:
         draft.steps = _marked(draft.steps)
-    return [draft]
+    return draft
 
 
 def _placeholder(spans: list[Span]) -> RunDraft:
     """For a trace that so far has no model, tool or agent in it, and may never have."""
     session = next(filter(None, (word(genai.session_of(span)) for span in spans)), None)
-    return RunDraft(name="spans", steps=(), hidden=True, session=session, imported_from="otlp")
+    start = min(span.start for span in spans) // 1000
+    started = from_micros(start) if start else None
+    return RunDraft(name="spans", steps=(), hidden=True, session=session, started=started, imported_from="otlp")
 
 
 def _marked(steps: Iterable[StepDraft]) -> Iterator[StepDraft]:

@@ -18,7 +18,7 @@ from snapshotstore.providers.messages import content_text, read_message
 from snapshotstore.records.jsonio import utf8
 from snapshotstore.records.summary import Summary
 from snapshotstore.records.times import spell_duration
-from snapshotstore.server.dashboard.values import Painter
+from snapshotstore.server.dashboard.values import Painter, with_run_links
 
 FOLDER = Path(__file__).parent
 # Whoever is not signed in cannot fetch a style sheet, so that page carries its own.
@@ -94,6 +94,7 @@ def environment() -> jinja2.Environment:
         "compact": _compact,
         "share": _share,
         "verdict": verdict,
+        "with_run_links": with_run_links,
         "message": read_message,
         "content": content_text,
         "segment": lambda name: quote(utf8(name), safe=""),

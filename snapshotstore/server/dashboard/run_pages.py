@@ -1,5 +1,6 @@
 """The pages about one run, and the parts of them that the browser fetches by themselves."""
 
+import re
 from itertools import islice, takewhile
 from typing import Annotated, Any
 
@@ -9,13 +10,16 @@ from snapshotstore.analysis.decisions import read_options
 from snapshotstore.analysis.diff import compare_with_success, diff
 from snapshotstore.analysis.ledger import ledger
 from snapshotstore.analysis.provenance.evidence import Evidence
+from snapshotstore.analysis.provenance.values import leaves
 from snapshotstore.analysis.why import why
 from snapshotstore.errors import RunNotFound
+from snapshotstore.providers.shapes import parsed
 from snapshotstore.replay.opened import OpenedRun
 from snapshotstore.replay.timeline import step_detail, step_lines
 from snapshotstore.server.dashboard.charts import token_bars
 from snapshotstore.server.dashboard.pages import page
 from snapshotstore.server.dashboard.values import Painter
+from snapshotstore.server.ingest import STEM
 from snapshotstore.server.parameters import TheStore
 from snapshotstore.store import Store
 
@@ -28,7 +32,15 @@ Kinds = Annotated[list[str] | None, Query(alias="kind")]
 
 
 def _opened(store: TheStore, run_id: str) -> OpenedRun:
-    return OpenedRun(store, store.reader.resolve(run_id))
+    """A link to a trace's run still works after late spans have superseded that run."""
+    run_id = store.reader.resolve(run_id)
+    try:
+        return OpenedRun(store, run_id)
+    except RunNotFound as missing:
+        try:
+            return OpenedRun(store, run_id[:STEM])
+        except RunNotFound:
+            raise missing from None
 
 
 Opened = Annotated[OpenedRun, Depends(_opened)]
@@ -80,16 +92,22 @@ def timeline(
         response.status_code = 410
         return response
     source = _cited(run.store, evidence) if evidence else None
-    painter = Painter([mark, *(_spellings(source[3]) if source else ())], whole=whole)
+    painter = Painter([mark, *(_spellings(run, source[3]) if source else ())], whole=whole)
     detail = _detail(run, step, context=painter.marking or whole) | {"source": source}
     start = 1 if step <= _ROWS else step - _ROWS_ABOVE
     return page(request, "timeline", paint=painter, **detail, **_rows(run, start, None, kinds))
 
 
-def _spellings(evidence: Evidence) -> list[str]:
-    """A value that the model reworded is not in its source as it stands, so there the excerpt is marked."""
+def _spellings(run: OpenedRun, evidence: Evidence) -> list[str]:
+    """A value that the model reworded is not in its source as it stands, so there the excerpt or field is marked."""
     value, excerpt = str(evidence.value), (evidence.excerpt or "").strip("…")
-    return [value] if evidence.match == "exact" or value.lower() in excerpt.lower() else [value, excerpt]
+    if excerpt or evidence.origin is None:
+        return [value] if value.lower() in excerpt.lower() else [value, excerpt]
+    step, path = evidence.origin.step, evidence.origin.path
+    name = re.split(r"[.\[]", path)[0]
+    field = getattr(run.whole().step(step) if step else run.whole(), name, None) if name != "messages" else None
+    data = parsed(field) if isinstance(field, str) else field
+    return [value, *(str(leaf) for place, _, leaf in leaves(data, name) if place == path)]
 
 
 @router.get("/parts/rows")
@@ -110,6 +128,16 @@ def context_part(request: Request, run: Opened, step: Number) -> Response:
 @router.get("/parts/findings")
 def findings_part(request: Request, run: Opened) -> Response:
     return page(request, "parts/findings", run=run.summary, findings=run.findings)
+
+
+@router.get("/parts/glance")
+def glance_part(request: Request, run: Opened) -> Response:
+    """What a summary cannot say in a list of runs: what was asked, and what looks wrong."""
+    snapshot, asked = run.whole(), None
+    if snapshot.input is None:
+        asked = next((line.prompt for line in islice(step_lines(snapshot), 10) if line.prompt), None)
+    serious = [finding for finding in run.findings if finding.severity != "low"]
+    return page(request, "parts/glance", run=run.summary, asked=asked or snapshot.input, findings=serious)
 
 
 @router.get("/why")

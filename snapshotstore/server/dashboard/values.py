@@ -7,13 +7,14 @@ from typing import Any
 
 from markupsafe import Markup, escape
 
-from snapshotstore.cli.text import safe
+from snapshotstore.cli.text import SHORT_ID, safe
 from snapshotstore.providers.shapes import parsed
 
 _SHOWN_CHARACTERS = 60_000
 _NODE_COST = 30
 _DEEPEST = 8
 _INLINE_LIST = 100
+_CODE = re.compile(r"```|\n    |\t")
 
 
 class Painter:
@@ -51,7 +52,8 @@ class Painter:
             text = value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False, default=str)
             kept = text if len(text) <= self._left else text[: max(int(self._left), 0)]
             self._left -= len(kept)
-            yield f'<span class="{"text" if text is value else "literal"}">{self.text(kept)}</span>'
+            kind = "literal" if text is not value else "text code" if _CODE.search(kept) else "text"
+            yield f'<span class="{kind}">{self.text(kept)}</span>'
             if kept is not text:
                 yield self._more(f"{len(text) - len(kept):,} more characters")
             return
@@ -70,6 +72,14 @@ class Painter:
     def _more(self, words: str) -> str:
         self.cut = True
         return f'<span class="more">… {words}</span>'
+
+
+def with_run_links(sentence: str, run_ids: Sequence[str]) -> Markup:
+    """Findings name runs by the start of their ids."""
+    painted = escape(safe(sentence))
+    for run_id in set(run_ids):
+        painted = painted.replace(run_id[:SHORT_ID], Markup('<a href="/runs/%s">%s</a>') % (run_id, run_id[:SHORT_ID]))
+    return painted
 
 
 def _is_short(value: Any) -> bool:

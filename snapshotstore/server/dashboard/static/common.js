@@ -8,10 +8,10 @@ export const keys = {};
 const rules = { createHTML: (html) => html };
 const policy = window.trustedTypes?.createPolicy("fragment", rules) ?? rules;
 
-export async function fragment(url, options) {
-  const response = await fetch(url, options);
+export async function fragment(url, { signal, optional } = {}) {
+  const response = await fetch(url, { signal });
   // The run has expired or the sign-in has lapsed, and the whole page says so better than a part could.
-  if ([401, 404, 410].includes(response.status)) location.reload();
+  if (!optional && [401, 404, 410].includes(response.status)) location.reload();
   if (!response.ok) throw new Error(`the server answered ${response.status}`);
   const template = document.createElement("template");
   template.innerHTML = policy.createHTML(await response.text());
@@ -54,6 +54,17 @@ addEventListener("keydown", (event) => {
   const action = keys[event.key] ?? (target && (() => target.click()));
   if (action && action(event) !== false) event.preventDefault();
 });
+
+// One at a time, and only for rows in view, so that a list never keeps the server busy.
+let glances = Promise.resolve();
+const inView = new IntersectionObserver((seen) => {
+  for (const { target } of seen.filter((each) => each.isIntersecting)) {
+    inView.unobserve(target);
+    const fill = async () => target.append(await fragment(target.dataset.glance, { optional: true }));
+    glances = glances.then(fill).catch(() => {});
+  }
+});
+all("[data-glance]").forEach((row) => inView.observe(row));
 
 one("#theme").addEventListener("click", switchTheme);
 one("#help").addEventListener("click", keys["?"]);
