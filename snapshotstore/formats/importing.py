@@ -143,7 +143,8 @@ class _Batch:
         self.offered.pop()
         self.result.runs.pop()
         self._sources.pop(draft.source or "", None)
-        self._threads.pop(draft.tags.get("thread", ""), None)
+        if thread := draft.tags.get("thread"):
+            self._threads[thread] = self._stored(tags={"thread": thread}) or _Known(())
         self.report(problem)
 
     def _stored(self, **conditions: object) -> _Known | None:

@@ -134,3 +134,10 @@ def test_a_forked_codex_subagent_has_its_parents_history_but_not_its_calls(store
     assert (child.summary.parent_id, child.summary.session, child.input) == (parent.id, uuid7(1), "Count them")
     (step,) = of_kind(child, "model")
     assert (len(step.messages), child.summary.input_tokens, child.summary.tool_calls) == (5, 100, 0)
+
+
+def test_subagents_of_an_unreadable_session_do_not_wait_for_it(store, tmp_path):
+    path = write(tmp_path / "s1.jsonl", [*claude_code(), line(9, "assistant", 7, "m3"), *subagent()])
+    report = import_files(store, [Input(path)])
+    assert [problem.line for problem in report.problems] == [5]
+    assert [(run.name, run.parent_id) for run in store.runs()] == [("claude-code/shop/subagent", None)]
