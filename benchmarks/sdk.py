@@ -10,6 +10,7 @@ import socket
 import statistics
 import tempfile
 import time
+from collections import Counter, defaultdict
 
 import httpx2
 import openai
@@ -19,6 +20,7 @@ from benchmarks.corpus import corpora, parser, print_table
 
 ROUNDS = 3
 _PIECE = 16
+_UNTIMED = contextlib.nullcontext()
 
 
 def reply(source, index, stream):
@@ -52,16 +54,17 @@ def memory_client(bodies, stream=False):
     return openai.OpenAI(api_key="none", base_url="http://127.0.0.1:9", http_client=httpx2.Client(transport=transport))
 
 
-def agent_loop(client, source, stream=False):
+def agent_loop(client, source, stream=False, timer=_UNTIMED):
     """The model's turns come from `client`, and the other turns from the run, through a wrapped tool."""
     history, calls, last = [], {}, None
     options = {"model": source["model"], "stream": stream} | ({"tools": source["tools"]} if source["tools"] else {})
     for message in source["messages"]:
         if message["role"] == "assistant":
-            answer = client.chat.completions.create(messages=history, **options)
-            if stream:
-                last = "".join(chunk.choices[0].delta.content or "" for chunk in answer if chunk.choices)
-            else:
+            with timer:
+                answer = client.chat.completions.create(messages=history, **options)
+                if stream:
+                    last = "".join(chunk.choices[0].delta.content or "" for chunk in answer if chunk.choices)
+            if not stream:
                 message = answer.choices[0].message.to_dict()
                 last = message["content"]
             calls = {call["id"]: call["function"] for call in message.get("tool_calls") or []}
@@ -123,39 +126,44 @@ def loopback_client(bodies, stream):
             server.terminate()
 
 
+class Timer:
+    def __init__(self, clock):
+        self.clock, self.seconds = clock, 0.0
+
+    def __enter__(self):
+        self.seconds -= self.clock()
+
+    def __exit__(self, *_):
+        self.seconds += self.clock()
+
+
+def one_round(store, client, source, bodies, stream, clock):
+    """Seconds for each way of playing one run."""
+    timers = defaultdict(lambda: Timer(clock))
+    with timers["loop"]:
+        agent_loop(client, bare(source), stream, timers["calls"])
+    with timers["recorded loop"], store.run("sdk") as run:
+        run.finish(agent_loop(client, wrapped(source), stream, timers["recorded calls"]))
+    store.flush()
+    in_memory = memory_client(iter(bodies), stream)
+    with timers["memory"]:
+        agent_loop(in_memory, bare(source), stream)
+    with timers["rerun"]:
+        verdict = snapshotstore.rerun(store, run.id, lambda: agent_loop(in_memory, wrapped(source), stream))
+    if not verdict.identical:
+        raise SystemExit(f"{source['id']}: {verdict}")
+    return {name: timer.seconds for name, timer in timers.items()}
+
+
 def measure(store, runs, stream, clock):
-    """Seconds for each way of playing the runs: the median of each run's rounds, which alternate."""
+    """Milliseconds for each model call, from the median of each run's rounds."""
     bodies = [replies(source, stream) for source in runs]
-    totals = dict.fromkeys(("loopback", "recording", "memory", "rerun"), 0.0)
+    totals, calls = Counter(), sum(map(len, bodies))
     with loopback_client([body for each in bodies for body in each * (2 * ROUNDS)], stream) as client:
         for source, own in zip(runs, bodies, strict=True):
-            times = {name: [] for name in totals}
-
-            def timed(name, work, *arguments, times=times):
-                began = clock()
-                result = work(*arguments)
-                times[name].append(clock() - began)
-                return result
-
-            def recording(source=source):
-                with store.run("sdk") as run:
-                    run.finish(agent_loop(client, wrapped(source), stream))
-                return run.id
-
-            def again(source=source):
-                return agent_loop(client, wrapped(source), stream)
-
-            for _ in range(ROUNDS):
-                timed("loopback", agent_loop, client, bare(source), stream)
-                run_id = timed("recording", recording)
-                store.flush()
-                timed("memory", agent_loop, memory_client(iter(own), stream), bare(source), stream)
-                verdict = timed("rerun", snapshotstore.rerun, store, run_id, again)
-                if not verdict.identical:
-                    raise SystemExit(f"{source['id']}: {verdict}")
-            for name in totals:
-                totals[name] += statistics.median(times[name])
-    return totals, sum(map(len, bodies))
+            rounds = [one_round(store, client, source, own, stream, clock) for _ in range(ROUNDS)]
+            totals.update({name: statistics.median(each[name] for each in rounds) for name in rounds[0]})
+    return {name: seconds / calls * 1000 for name, seconds in totals.items()}, calls
 
 
 def main():
@@ -163,23 +171,22 @@ def main():
     arguments.add_argument("--runs", type=int, default=20, help="of each corpus")
     arguments.add_argument("--cpu", action="store_true", help="count the agent's CPU time, for a busy machine")
     options = arguments.parse_args()
+    clock = time.thread_time if options.cpu else time.perf_counter
     snapshotstore.instrument()
     rows = []
     with tempfile.TemporaryDirectory() as home, snapshotstore.Store(home) as store:
         for name, runs in corpora(options.corpus).items():
             for stream in (False, True):
-                clock = time.thread_time if options.cpu else time.perf_counter
                 took, calls = measure(store, runs[: options.runs], stream, clock)
-                each = {way: f"{seconds / calls * 1000:.2f}" for way, seconds in took.items()}
-                added, ratio = took["recording"] / took["loopback"] - 1, took["rerun"] / took["memory"]
-                rows.append(
-                    [
-                        *(name + (", streamed" if stream else ""), calls, each["loopback"], f"{added:+.1%}"),
-                        *(each["memory"], f"{ratio:.2f}", f"{calls / took['rerun']:.0f}"),
-                    ]
-                )
-    headings = ["Runs", "Calls", "Loopback ms", "Recording adds", "In memory ms", "Rerun ratio", "Rerun calls/s"]
-    print_table(headings, rows)
+                added = [f"{took[f'recorded {part}'] / took[part] - 1:+.1%}" for part in ("calls", "loop")]
+                rerun = [
+                    f"{took['memory']:.2f}",
+                    f"{took['rerun'] / took['memory']:.2f}",
+                    f"{1000 / took['rerun']:.0f}",
+                ]
+                rows.append([name + ", streamed" * stream, calls, f"{took['calls']:.2f}", *added, *rerun])
+    recording = ["Loopback ms", "Recording adds to a call", "With tools, opening and closing"]
+    print_table(["Runs", "Calls", *recording, "In memory ms", "Rerun ratio", "Rerun calls/s"], rows)
 
 
 if __name__ == "__main__":

@@ -56,6 +56,7 @@ class SharedValues:
         self._texts: dict[str, dict[str, int]] = {}
         self._encoded: dict[bytes, int] = {}
         self._by_opening: dict[str, tuple[int, str]] = {}
+        self._unchanging_tools: tuple[Any, _Packed] | None = None
         self._remembered = 0
 
     def roll_back(self, count: int) -> None:
@@ -113,8 +114,12 @@ class SharedValues:
         packer.flags |= earlier
         return self._share_encoded(data, flags), UNKNOWN if flags & LOSSY or not shadowed else shadow(value)
 
-    def share_tools(self, tools: Any) -> int:
-        packed = self._recurring.tools(tools)
+    def share_tools(self, tools: Any, unchanging: bool = False) -> int:
+        """`unchanging` says that nobody will alter them, so that the same object need not be compared again."""
+        known = self._unchanging_tools
+        packed = known[1] if known and known[0] is tools else self._recurring.tools(tools)
+        if unchanging:
+            self._unchanging_tools = tools, packed
         self.packer.flags |= packed.flags
         return self._share_encoded(packed.data, packed.flags)
 

@@ -93,8 +93,9 @@ class RunWriter:
     def _share_model_parts(self, line: Fields, fields: Fields) -> Fields:
         rest = fields.copy()
         messages, tools, response = rest.pop("messages", None), rest.pop("tools", None), rest.pop("response", None)
+        unchanging = rest.pop("unchanging", False)
         if tools is not None:
-            line["tools"] = {"$": self._values.share_tools(tools)}
+            line["tools"] = {"$": self._values.share_tools(tools, unchanging)}
         if messages is not None:
             if type(messages) is not list:
                 messages = list(messages) if isinstance(messages, list | tuple | deque) else [messages]

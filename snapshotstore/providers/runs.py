@@ -15,10 +15,10 @@ class Run(NamedTuple):
     width: int
 
 
-def joined(events: list[Event], piece_path: Callable[[Json], Path | None]) -> tuple[list[Event], dict[int, Run]]:
-    """The events with each run as one, and the runs by their place in that list. The given events are used up."""
-    merged: list[Event] = []
-    runs: dict[int, Run] = {}
+def join_runs(
+    events: list[Event], piece_path: Callable[[Json], Path | None], merged: list[Event], runs: dict[int, Run]
+) -> None:
+    """Adds the events to `merged` with each run as one, and the runs by their place there. `events` are used up."""
     place, count = 0, len(events)
     while place < count:
         first = events[place]
@@ -53,4 +53,3 @@ def joined(events: list[Event], piece_path: Callable[[Json], Path | None]) -> tu
         holder[key] = "".join(pieces)
         if len(pieces) > 1:
             runs[len(merged) - 1] = Run(values, 1 + len(keys))
-    return merged, runs

@@ -1,7 +1,7 @@
 """Model calls as they cross HTTP: which requests are such calls, and what their bodies and streams hold."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, unquote
@@ -12,9 +12,9 @@ from snapshotstore.providers import anthropic_messages, gemini, openai_chat, ope
 from snapshotstore.providers.dialect import Deltas, Dialect
 from snapshotstore.providers.framing import Event, SseParser, encode_events, stream_parser
 from snapshotstore.providers.messages import ToolCall, read_message
-from snapshotstore.providers.runs import Run, joined
-from snapshotstore.providers.shapes import Json, at, mapping, replaced, string
-from snapshotstore.providers.usage import model_of, read_usage, usage_of
+from snapshotstore.providers.runs import Run, join_runs
+from snapshotstore.providers.shapes import Json, at, first, mapping, replaced, string
+from snapshotstore.providers.usage import read_usage
 from snapshotstore.records.steps import Tokens
 
 __all__ = ["APIS", "Api", "Event", "Reply", "Request", "SseParser", "encode_events", "recognise", "stream_parser"]
@@ -103,14 +103,14 @@ class Api:
                 response = {"role": "assistant", "content": response}
         else:
             response = None
-        usage, message = usage_of(fields), read_message(response)
+        usage, message = first(fields, "usage", "usageMetadata"), read_message(response)
         return Reply(
             response=response,
             reasoning=message.reasoning or None,
             tool_calls=message.tool_calls,
             usage=usage,
             tokens=read_usage(usage),
-            model=model_of(fields),
+            model=string(first(fields, "model", "modelVersion")) or None,
             finish_reason=string(dialect.finish_reason(fields)) or None,
             error=fields.get("error"),
             envelope=envelope,
@@ -135,9 +135,16 @@ class Api:
         """The assembled body, and JSON data with no piece of text from which `unpack` gives the events back."""
         return self._pack(events, {})
 
-    def consume(self, events: list[Event]) -> tuple[Json, Json]:
-        """What `pack` gives, several times as fast, but the events are changed and of no further use."""
-        return self._pack(*joined(events, self._dialect.piece_path))
+    def consume(self, batches: Iterable[list[Event]]) -> tuple[Json, Json, bool]:
+        """What `pack` and `complete` give, several times as fast, but the events are changed and of no further use.
+
+        Small batches keep few events alive, which spares the agent's process a garbage collection.
+        """
+        events: list[Event] = []
+        runs: dict[int, Run] = {}
+        for batch in batches:
+            join_runs(batch, self._dialect.piece_path, events, runs)
+        return *self._pack(events, runs), self.complete(events)
 
     def _pack(self, events: Sequence[Event], runs: dict[int, Run]) -> tuple[Json, Json]:
         deltas = Deltas()

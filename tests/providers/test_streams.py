@@ -184,7 +184,8 @@ def consumed_alike(api, data):
     def parse():
         return SseParser().feed(data)
 
-    assert json.dumps(api.consume(parse())) == json.dumps(api.pack(parse()))
+    expected = json.dumps([*api.pack(parse()), api.complete(parse())])
+    assert json.dumps(api.consume([parse()])) == json.dumps(api.consume([parse()[:3], parse()[3:]])) == expected
 
 
 @pytest.mark.parametrize(("name", "stream_of"), STREAMS)

@@ -16,6 +16,7 @@ from snapshotstore.providers.wire import Api, Event, stream_parser
 from snapshotstore.records.packing import MASKED, Packer
 
 _KEPT_HEADERS = ("content-type", "x-should-retry", "retry-after", "location", "x-request-id", "request-id")
+_BATCH_BYTES = 2**14
 _HEADERS = {name.encode(): name for name in (*_KEPT_HEADERS, "content-encoding")}
 
 
@@ -45,7 +46,7 @@ class Exchange:
         self._encoding: str | None = None
         self._traffic = traffic_of(run)
         self._traffic.sending(fields["messages"])
-        self._step = run.begin("model", **fields, wrapped=True)
+        self._step = run.begin("model", **fields, wrapped=True, unchanging=True)
         self._traffic.unfinished.add(self)
         if (outer := innermost(run)) and outer.kind == "model":
             outer.ending["usage"] = {}  # the tokens are this step's, and must not count twice
@@ -127,19 +128,23 @@ class Exchange:
     def _read_stream(self, kind: str, ended: bool) -> tuple[Json, float | None, bool]:
         chunks = list(self._decoded())
 
-        def parse() -> list[Event]:
-            parser = stream_parser(kind)
-            return parser.feed(b"".join([chunk for _, chunk in chunks])) + (parser.close() if ended else [])
+        def batches() -> Iterator[list[Event]]:
+            parser, data, start = stream_parser(kind), b"".join([chunk for _, chunk in chunks]), 0
+            while start < len(data):
+                end = data.find(b"\n\n", start + _BATCH_BYTES)
+                end = len(data) if end < 0 else end + 2
+                yield parser.feed(data[start:end])
+                start = end
+            yield parser.close() if ended else []
 
-        events = parse()
-        complete = self._api.complete(events)
-        body, packed = self._api.consume(events)
+        body, packed, complete = self._api.consume(batches())
         if self._unspelled(body) is not body:
-            body, packed = self._api.pack([Event(event.name, _without_logprobs(event.data)) for event in parse()])
+            events = [Event(event.name, _without_logprobs(event.data)) for batch in batches() for event in batch]
+            body, packed = self._api.pack(events)
         self._http["stream"] = packed
         # Each event has this mark once, which finds the chunk that an event came in without parsing them one by one.
         mark, before = b":message-type" if kind.startswith(AWS_EVENT_STREAM) else b"data:", first_text(packed)
-        for arrival, chunk in chunks if events else ():
+        for arrival, chunk in chunks if packed["events"] else ():
             before -= chunk.count(mark)
             if before < 0 or chunk is chunks[-1][1]:
                 return body, round(arrival, 6), complete
