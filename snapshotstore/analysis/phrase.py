@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from stringzilla import contains, find, utf8_find_denormalized, utf8_uncased_search
 
@@ -87,17 +87,19 @@ class Phrase:
             return match.span()
         return _unfolded(text, match.start() + 1) - 1, _unfolded(text, match.end())
 
-    def may_be_in(self, lines: bytes) -> bool:
-        """Rules out most of a snapshot's lines without parsing them."""
+    def may_be_in(self, lines: bytes, confirm: Callable[[bytes], bool] = bool) -> bool:
+        """Rules out most of a snapshot's lines without parsing them. `confirm` looks closer at the likely ones."""
         if contains(lines, _STREAM_CHUNK):
             return True
         if odd := b"\n".join(_odd_parts(lines, self._reach)):
             odd += b"\n" + utf8(fold(odd.decode(errors="replace")))
         if contains(lines, _CONTINUED):
             return self._may_span_seam(lines, odd)
-        if odd and any(utf8_uncased_search(odd, anchor) >= 0 for anchor in self._anchors):
-            return self._anchored(lines + odd)
-        return self._anchored(lines) and (len(self._anchors) < 2 or any(map(self._anchored, lines.split(b"\n"))))
+        present = [anchor for anchor in self._anchors if utf8_uncased_search(odd, anchor) >= 0] if odd else []
+        odd = b" ".join([b"", *present])
+        if not self._anchored(lines + odd):
+            return False
+        return any(line and self._anchored(line + odd) and confirm(line) for line in lines.split(b"\n"))
 
     def _anchored(self, data: bytes) -> bool:
         absent = 0

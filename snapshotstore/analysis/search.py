@@ -1,6 +1,7 @@
 """Searches the snapshots themselves. An index would keep their words past their deadlines."""
 
 import contextlib
+import hashlib
 import logging
 from collections.abc import Callable, Iterator
 from datetime import datetime
@@ -13,6 +14,7 @@ from snapshotstore.analysis.phrase import Phrase
 from snapshotstore.errors import DamagedSnapshot, RunNotFound, SnapshotExpired
 from snapshotstore.providers.messages import Message, read_message, read_response
 from snapshotstore.records.filters import RunFilter
+from snapshotstore.records.jsonio import load_lines
 from snapshotstore.records.snapshot import Snapshot
 from snapshotstore.records.steps import ModelStep, Step
 from snapshotstore.records.summary import DecisionRecord, Summary
@@ -22,6 +24,7 @@ from snapshotstore.store import Store
 
 log = logging.getLogger("snapshotstore")
 _BEFORE, _AFTER, _LONGEST_MATCH = 50, 90, 300
+_MOST_CLEARED = 100_000
 _NOT_TEXT = {"call_id", "effects", "requires", "evidence", "confidence", "level", "media_type"}
 _DECISION_FIELDS = ("kind", "choice", "options", "reason", "context")
 _Place = tuple[int | None, str, str, Any]
@@ -59,6 +62,7 @@ class Search:
         # Masked as the records are, so that a pasted sentence with a credential in it is still found.
         self._store, self._phrase = store, Phrase(store.recording.recorder.masker.text(text))
         self._may_hold: Callable[[str], bool] = self._scan_object
+        self._cleared: set[bytes] = set()
         self._hits = self._scan(structs.replace(wanted, diagnostics=True))
 
     def __iter__(self) -> Iterator[Hit]:
@@ -104,7 +108,25 @@ class Search:
         if (data := self._store.vault.archive.read(key_of(run_id, "full"))) is None:
             return True  # it is still in its journal, or has just gone
         stored = StoredObject(lambda start, length: data[start : start + length])
-        return any(self._phrase.may_be_in(read()) for read in stored.chunks())
+        return any(self._phrase.may_be_in(read(), self._line_may_hold) for read in stored.chunks())
+
+    def _line_may_hold(self, line: bytes) -> bool:
+        """Common words are in every run's system prompt, so the answer for a line that says no is remembered."""
+        if b'"$":' in line:  # it is not plain JSON data
+            return True
+        if (digest := hashlib.blake2b(line, digest_size=16).digest()) in self._cleared:
+            return False
+        try:
+            [record] = load_lines(line)
+        except ValueError as error:
+            raise DamagedSnapshot(f"its lines cannot be read ({error})") from None
+        shared = record.get("v")
+        readings = () if isinstance(shared, str | None) else (read_message(shared).text, read_response(shared).text)
+        if any(self._phrase.find(_flat(value)) for value in (record, *filter(None, readings))):
+            return True
+        if len(self._cleared) < _MOST_CLEARED:
+            self._cleared.add(digest)
+        return False
 
     def _found(self, run: Summary, places: Iterator[_Place]) -> list[Hit]:
         hits, shown = [], set[str]()

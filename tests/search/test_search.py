@@ -96,6 +96,16 @@ def test_every_part_is_searched_and_resent_text_shows_once(store):
     assert not list(search(store, "role"))
 
 
+def test_a_sentence_in_several_parts_and_a_field_with_its_value(store):
+    parts = [{"type": "text", "text": text} for text in ("The policy says ", "refunds take five days")]
+    with store.run("task") as run:
+        run.model_call("m", ["go"], response={"role": "assistant", "content": parts})
+        run.tool_call("t", {"order_id": 4412, "rush": True})
+    store.flush()
+    queries = ("policy says refunds take", '"order_id": 4412, "rush": true')
+    assert [hit.step for query in queries for hit in search(store, query)] == [1, 2]
+
+
 def test_words_that_storage_or_a_stream_cut_in_two(store):
     @tool
     def speak():
