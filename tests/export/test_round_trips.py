@@ -11,12 +11,14 @@ READ_BACK = ["trace", "openai", "atif", "otlp", "otlp-protobuf", "snapshot"]
 
 
 @pytest.fixture
-def again(store, make_store, snapstore, tmp_path):
+def again(store, make_store, snapstore, tmp_path, long):
     """Exports every run, and gives the store that they were imported into."""
 
     def trip(format):
-        target = tmp_path / ("out/" if format == "snapshot" else f"out{exporting.FORMATS[format][0]}")
-        snapstore("export", "--all", "-o", f"{target}/" if format == "snapshot" else target)
+        # The whole corpus in one protobuf file is over the importer's limit for a document.
+        folder = format == "snapshot" or (long and format == "otlp-protobuf")
+        target = f"{tmp_path}/out{'/' if folder else exporting.FORMATS[format][0]}"
+        snapstore("export", "--all", "-o", target, *(["-f", format] if folder else []))
         snapstore("--home", tmp_path / "other", "import", target)
         return make_store(tmp_path / "other")
 
