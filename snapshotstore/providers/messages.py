@@ -57,6 +57,7 @@ _CALL_ITEMS = {
 _CALLS = _CALL_ITEMS | {"tool_use", "tool_call", "tool-call"}
 _RESULTS = {"tool_result", "tool_call_response", "tool-result", "tool-return"}
 _MODEL_ITEMS = {"reasoning", "mcp_list_tools", "mcp_approval_request", "item_reference"}
+_CHAT_REPLY_KEYS = {"role", "content", "tool_calls", "refusal", "annotations"}
 _SHELL_FENCE = re.compile(r"```(?:bash|sh|shell|zsh|mswea_bash_command)[ \t\r]*\n")
 
 
@@ -67,6 +68,10 @@ def read_message(message: Any) -> Message:
         role = message.get("role")
         if role in ("user", "assistant", "system"):
             return Message(role, text)
+    if type(message) is dict and message.get("role") == "assistant" and message.keys() <= _CHAT_REPLY_KEYS:
+        text, calls = message.get("content"), items(message.get("tool_calls"))
+        if (text is None or type(text) is str) and not message.get("refusal"):
+            return Message("assistant", text or "", tool_calls=[_call(view(call)) for call in calls])
     return _read(message, "user")
 
 

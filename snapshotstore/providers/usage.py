@@ -66,7 +66,11 @@ def _gemini(fields: Mapping[str, Any]) -> Tokens | None:
 
 
 def _count(fields: Mapping[str, Any], *names: str) -> int | None:
+    if fields.keys().isdisjoint(names):
+        return None
     value = first(fields, *names)
+    if type(value) is int:
+        return value if 0 <= value < 2**63 else None
     if isinstance(value, str) and value.isdecimal():  # Protobuf's JSON writes 64-bit integers as strings.
         value = int(value)
     return int(value) if type(value) in (int, float) and 0 <= value < 2**63 else None

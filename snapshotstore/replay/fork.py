@@ -215,7 +215,6 @@ def fork(  # type: ignore[misc]
 
     with event_loop() as runner:
         results = [_fork_once(prepare(), runner, fn) for _ in range(times or 1)]
-    store.flush()
     return results[0] if times is None else results
 
 

@@ -1,11 +1,10 @@
 import json
-import shutil
 import subprocess
 import sys
 
 import pytest
 
-from snapshotstore import tool
+from snapshotstore import RunNotFound, rerun, tool
 
 SHOP = """
 def refund(order):
@@ -110,9 +109,9 @@ def test_messages(arguments, code, message, snapstore, record, monkeypatch):
     assert message in snapstore(*arguments, code=code).output
 
 
-def test_an_incident_becomes_a_test(python, store, tmp_path):
+def test_an_incident_becomes_a_test(python, snapstore, tmp_path):
     python("import bot; bot.answer(7)", cwd=tmp_path)
-    shutil.copy(next(store.home.rglob("*.jsonl.zst")), tmp_path / "case.jsonl.zst")
+    snapstore("export", "last", "-o", tmp_path / "case.jsonl.zst")
     (tmp_path / "test_incident.py").write_text(
         "import bot\n"
         "def test_same(rerun_snapshot): rerun_snapshot('case.jsonl.zst', bot.answer)\n"
@@ -122,3 +121,15 @@ def test_an_incident_becomes_a_test(python, store, tmp_path):
     output = python(f"import pytest, sys; sys.exit(pytest.main({options}))", cwd=tmp_path, code=1).stdout
     assert "1 failed, 1 passed" in output and "differs in arguments.order" in output
     assert (tmp_path / "refunds").read_text() == "7 "
+
+
+def test_exported_children_are_found_beside_their_parent(store, snapstore, tmp_path):
+    parent = store.task("parent")(store.task("child")(tool(abs)))
+    parent(-1)
+    run_id = store.load("last").id
+    snapstore("export", run_id, "-o", tmp_path / "alone.jsonl.zst")
+    with pytest.raises(RunNotFound, match="--children"):
+        rerun(None, tmp_path / "alone.jsonl.zst", parent)
+    snapstore("export", run_id, "--children", "-o", f"{tmp_path}/family/")
+    verdict = rerun(None, tmp_path / "family" / f"{run_id}.jsonl.zst", parent)
+    assert verdict.identical and verdict.steps_matched == 1

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from snapshotstore import fork, rerun
+from snapshotstore import fork, rerun, tool
 from tests.rerun.provider import support
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -37,10 +37,10 @@ def test_record_rerun_and_fork(name, entry, store, provider, environment, instru
     result = store.task(load())("Where is order 4412?")
     assert (asyncio.run(result) if inspect.iscoroutine(result) else result) == ANSWER
     snapshot = store.load("last")
-    first, tool, second = snapshot.steps
+    first, used, second = snapshot.steps
     assert (first.kind, second.kind, first.streamed) == ("model", "model", entry == "answer_streamed")
-    assert (tool.name, tool.arguments, tool.result) == ("get_order", {"order_id": 4412}, "shipped on Monday")
-    assert tool.wrapped and "looking up" in capsys.readouterr().err
+    assert (used.name, used.arguments, used.result) == ("get_order", {"order_id": 4412}, "shipped on Monday")
+    assert used.wrapped and "looking up" in capsys.readouterr().err
 
     verdict = rerun(store, snapshot.id, load())
     assert verdict.identical and verdict.output == ANSWER, verdict
@@ -60,3 +60,15 @@ def test_unchanged_program_reruns_with_no_key_and_no_server(name, flags, command
     provider.stop()
     again = command("rerun", "last", *program, env=environment)
     assert again.stdout == f"{ANSWER}\nidentical: 3 steps matched\n" and "looking up" not in again.stderr
+
+
+@pytest.mark.parametrize("name", NAMES[:3])
+def test_a_framework_tool_with_our_decorator_is_one_step(
+    name, provider, environment, instrumented, record, monkeypatch
+):
+    for variable, value in (environment | {"OPENAI_API_KEY": "test"}).items():
+        monkeypatch.setenv(variable, value)
+    source = (EXAMPLES / f"{name}.py").read_text().replace("def get_order", "@ours(effects=False)\ndef get_order")
+    exec(source, program := {"ours": tool, "__name__": __name__})
+    (step,) = (step for step in record(program["answer"], "Where is it?").steps if step.kind == "tool")
+    assert step.effects is False and step.extra["via"]

@@ -1,6 +1,7 @@
 """Streams, encodings and failures at the HTTP hook."""
 
 import asyncio
+import contextlib
 import gzip
 import json
 import threading
@@ -13,6 +14,7 @@ import zstandard
 
 import snapshotstore
 from snapshotstore import UnwrappedTools, rerun, tool
+from snapshotstore.errors import LoopDetected
 from tests.rerun.provider import DONE, SSE, Reply, chunk, say, support
 
 KEY = "sk-proj-Ab3dEf6hIj9kLm2nOp5qRs8tUv1wXy4z"
@@ -235,3 +237,12 @@ def test_other_requests_pass_and_carry_the_trace_when_asked(make_store, provider
 def test_nothing_is_recorded_without_instrument(provider, client, record):
     snapshotstore.uninstrument()
     assert not record(lambda: ask(client).id).steps
+
+
+def test_the_loop_guard_reaches_through_the_hook(store, provider, client):
+    with pytest.raises(LoopDetected), store.run("task", loop_limit=2):
+        for _ in range(9):
+            with contextlib.suppress(LoopDetected):
+                ask(client)
+        ask(client)
+    assert len(provider.requests) == 2 and not store.load("last").summary.incomplete

@@ -111,6 +111,8 @@ def _notes(session: Session, version: str | None, unwrapped: list[str]) -> list[
         notes.append("the recorded run did not finish, so the code was compared only as far as the record goes")
     if run.incomplete:
         notes.append("the record is incomplete: something could not be recorded at the time")
+    if "lossy" in session.script.snapshot.body.header:
+        notes.append("a part of the run's input or context could only be described, and is a `Lossy` now")
     if session.lossy_steps:
         steps = ", ".join(map(str, session.lossy_steps[:10]))
         notes.append(f"step {steps} held a value that could only be described, which is served as a `Lossy`")

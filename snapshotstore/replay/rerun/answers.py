@@ -21,10 +21,11 @@ def result_of(step: Any) -> Any:
 
 
 def recorded_answer(snapshot: Snapshot, plain: Any, cut_short: Callable[[], NoReturn]) -> Answer:
-    extra = plain.extra if isinstance(plain.extra, dict) else {}
-    whole = plain.finished and not extra.get("abandoned") and not was_cancelled(plain)
+    extra = extra if isinstance(extra := plain.extra, dict) else {}
+    was_waiting = was_cancelled(plain) or not plain.finished
+    whole = not (was_waiting or extra.get("abandoned"))
     answer = Answer(plain.number, cut_short, whole=whole, form=extra.get("form", "plain"))
-    if was_cancelled(plain) or not plain.finished:
+    if was_waiting:
         answer.patience = (plain.duration or 0) * 1.5 + _GRACE_SECONDS
     is_http = "http" in plain.record
     if is_http:

@@ -132,7 +132,9 @@ class Comparer:
         return unpack(Packer(self.masker, self._mask).pack(value), lambda _: None, _simplify)
 
     def value(self, path: str, recorded: Any, live: Any) -> Difference | None:
-        return None if recorded is None and live is None else self._walk(path, recorded, self.plain(live))
+        if not live and type(live) in (dict, type(None)) and recorded == live:
+            return None
+        return self._walk(path, recorded, self.plain(live))
 
     def call(self, step: Any, fields: Fields, *, served: bool) -> Difference | None:
         """`step` is of `Snapshot.plain`. A call that is not `served` has really run, so its result counts too."""
@@ -145,16 +147,17 @@ class Comparer:
         return None if served else self.value(name, getattr(step, name), fields.get(name))
 
     def _model(self, step: Any, fields: Fields) -> Difference | None:
-        if fields.get("model") is not None and (found := self.value("model", step.model, fields["model"])):
+        if fields.get("model") is not None and (found := self._quick("model", step.model, fields["model"])):
             return found
-        found = self._large("system", step.system, fields.get("system")) or self._messages(step, fields.get("messages"))
-        found = found or self._large("tools", step.tools, fields.get("tools"))
+        found = self._quick("system", step.system, fields.get("system")) or self._messages(step, fields.get("messages"))
+        found = found or self._quick("tools", step.tools, fields.get("tools"))
         found = found or self.value("params", step.params or {}, fields.get("params") or {})
         if not found and "http" in fields and step.streamed != bool(fields["streamed"]):
             return Difference("stream", step.streamed, not step.streamed)
         return found
 
-    def _large(self, path: str, recorded: Any, live: Any) -> Difference | None:
+    def _quick(self, path: str, recorded: Any, live: Any) -> Difference | None:
+        """For what is resent with every call. Unlike `value`, it takes 1, 1.0 and True for the same."""
         return None if unchanged(recorded, live) else self.value(path, recorded, live)
 
     def _messages(self, step: Any, live: Any) -> Difference | None:
@@ -164,7 +167,7 @@ class Comparer:
         if unchanged(recorded, live) or self._ignored("messages"):
             return None
         for index, (old, new) in enumerate(zip(recorded, live, strict=False)):
-            if found := self._large(f"messages[{index}]", old, new):
+            if found := self._quick(f"messages[{index}]", old, new):
                 return found
         shared = min(len(recorded), len(live))
         return self._surplus("messages", shared, recorded[shared:], self.plain(live[shared:]))

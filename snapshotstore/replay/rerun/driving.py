@@ -132,11 +132,11 @@ def _own_temporary_folder(session: Session) -> Iterator[None]:
         yield
     finally:
         tempfile.tempdir = earlier
-        if session.offline:
-            shutil.rmtree(folder, ignore_errors=True)
-        else:  # what a fork wrote is real
-            with contextlib.suppress(OSError):
-                os.rmdir(folder)
+        try:
+            os.rmdir(folder)
+        except OSError:
+            if session.offline:  # what a live fork wrote is real, and stays
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 def _away_from_loop(work: Callable[[], Any]) -> Any:

@@ -21,8 +21,8 @@ _ANSWER_TOOL = "final_result"
 
 def load_script(store: Store | None, reference: Reference, ignore: Ignore) -> tuple[Script, Comparer]:
     """An exported snapshot needs no store, and its children are the snapshots in its folder."""
-    config = store.config if store else load_config(find_home())
-    comparer = Comparer(config.masking.masker(), ignore)
+    masker = store.recording.recorder.masker if store else load_config(find_home()).masking.masker()
+    comparer = Comparer(masker, ignore)
     folder = None
     if isinstance(reference, Snapshot):
         snapshot = reference

@@ -112,7 +112,8 @@ class Script:
     def key(self, kind: str, fields: Fields) -> Key:
         if kind == "model":
             return kind, "http" if "http" in fields else ""
-        return kind, str(self._comparer.plain(fields.get("key" if kind.startswith("memory") else "name", "")))
+        name = fields.get("key" if kind.startswith("memory") else "name", "")
+        return kind, name if type(name) is str and (kind, name) in self._waiting else str(self._comparer.plain(name))
 
     def find(self, key: Key, fields: Fields, *, served: bool) -> Any:
         """The earliest unused step that equals the call, or None."""
