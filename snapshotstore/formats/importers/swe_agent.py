@@ -9,8 +9,8 @@ from snapshotstore.formats.sources import Source, Unreadable
 from snapshotstore.providers.conversation import conversation_input
 from snapshotstore.providers.messages import content_text, read_message
 from snapshotstore.providers.shapes import Json, at, items, mapping, parsed, string
+from snapshotstore.providers.usage import read_usage
 from snapshotstore.records.drafts import RunDraft, StepDraft
-from snapshotstore.records.steps import Tokens
 
 _SENT = ("role", "content", "tool_calls", "thinking_blocks")
 _OWN_COMMANDS = re.compile(
@@ -50,7 +50,7 @@ def _draft(record: Json, batch: Batch) -> RunDraft:
     own = [message for message in history if not message.get("is_demo")]
     records = [*steps, info, history] if exit_status else steps
     run_id, source = identity(batch, ("swe-agent", task, own[:2]), records, finished=bool(exit_status))
-    sent, received = stats.get("tokens_sent"), stats.get("tokens_received")
+    totals = read_usage({"input_tokens": stats.get("tokens_sent"), "output_tokens": stats.get("tokens_received")})
     status = _status(exit_status)
     return RunDraft(
         id=run_id,
@@ -65,7 +65,7 @@ def _draft(record: Json, batch: Batch) -> RunDraft:
         error=exit_status if status == "error" else None,
         tags=tags_of(task=task, exit_status=exit_status),
         code_version=word(info.get("swe_agent_version")),
-        tokens=Tokens(sent, received) if type(sent) is type(received) is int and sent > 0 else None,
+        tokens=totals if totals and totals.input else None,  # A replay reports zero.
         missing=("times", "tools", "outcome"),
     )
 
