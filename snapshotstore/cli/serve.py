@@ -54,13 +54,14 @@ def serve_command(store: Store, host: str | None, port: int | None, only_tokens:
         raise MissingExtra("snapstore serve", "server")
     from snapshotstore.jobs import start_scheduler
     from snapshotstore.server.app import create_app
-    from snapshotstore.server.serving import address_of, listen, server_for
+    from snapshotstore.server.serving import address_of, listen, server_for, settle_in
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     config = store.config.server
     with listen(host or config.host, config.port if port is None else port) as listener:
         new, tokens = not has_token(store), load_tokens(store)
         server = server_for(create_app(store, tokens, host=host))
+        settle_in()
         if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
             click.echo("Tokens and runs travel unencrypted; put a TLS proxy in front of this server.", err=True)
         # uvicorn raises a signal again once it has stopped, and the jobs and the store must still be closed then.

@@ -3,6 +3,7 @@
 from importlib.metadata import version
 from typing import Any
 
+from anyio import CapacityLimiter
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 
@@ -50,6 +51,7 @@ def create_app(store: Store, tokens: Tokens | None = None, *, host: str | None =
     state, config = app.state, store.config.server
     state.store, state.ingest, state.hub, state.traffic = store, Ingest(store), stream.Hub(store), Traffic()
     state.health = None, True
+    state.ingest_threads = CapacityLimiter(8)  # its own, so that a flood of spans leaves threads for the pages
     for router in (runs_api.router, store_api.router):
         app.include_router(router, responses=_REFUSALS)
     for router in (otlp.router, stream.router, pages.router, run_pages.router):

@@ -36,6 +36,8 @@ STEM = 20
 _LOCK_SECONDS = 8
 _NO_SUMMARY = {"decisions": "0s", "summary_after_downgrade": "0s"}
 _IDS = re.compile(r"(?!0{32})[0-9a-f]{32} (?!0{16})[0-9a-f]{16}")
+# A user's own masking pattern, such as one for card numbers, must not make two traces look alike.
+_AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
 _JSON_KEY = re.compile(r'"([\w.-]{3,80})"\s*:')
 Refusals = dict[str, str]
 """Why, by trace id."""
@@ -114,6 +116,9 @@ def _store_traces(store: Store, arrived: dict[str, list[Span]]) -> Refusals:
             refusals[trace_id] = "the trace's run is past its deadline, so nothing can be added to it"
         except (InvalidInput, DamagedSnapshot) as error:
             refusals[trace_id] = str(error)
+        except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
+            # One sender's strange spans must not fail the other requests that are written with them.
+            refusals[trace_id] = f"its attributes cannot be read as a run ({type(error).__name__})"
 
     def refuse(draft: RunDraft, error: InvalidInput) -> None:
         refusals[draft.correlation_id or ""] = str(error)
@@ -142,7 +147,8 @@ def _began_before_erasure(store: Store, draft: RunDraft, tombstones: list[Tombst
 
 def _next_state(store: Store, trace_id: str, arrived: list[Span]) -> RunDraft | None:
     """None if the stored run already has every span."""
-    source, spans, states, masked = f"otlp-http:{trace_id}", dict[str, Span](), 0, False
+    source = f"otlp-http:{trace_id.translate(_AS_LETTERS)}"
+    spans, states, masked = dict[str, Span](), 0, False
     for run in list(store.find(RunFilter(source=source, diagnostics=True))):
         with contextlib.suppress(RunNotFound):
             body = store.load(run.id).body
@@ -187,7 +193,9 @@ def _marked(steps: Iterable[StepDraft]) -> Iterator[StepDraft]:
 def _piece(span: Span, masker: Masker) -> dict[str, Any]:
     events = [structs.asdict(event) | {"attributes": _exposed(event.attributes, masker)} for event in span.events]
     tables = {name: _exposed(getattr(span, name), masker) for name in ("attributes", "resource")}
-    return structs.asdict(span) | tables | {"events": events}
+    ids = {name: getattr(span, name) for name in ("trace_id", "span_id", "parent_id")}
+    unmasked = {name: Prepacked(text, 0) for name, text in ids.items() if re.fullmatch("[0-9a-f]{16,32}", text)}
+    return structs.asdict(span) | tables | unmasked | {"events": events}
 
 
 def _exposed(value: Any, masker: Masker) -> Any:

@@ -3,14 +3,15 @@
 import gzip
 import io
 import zlib
+from functools import partial
 
+from anyio import to_thread
 from fastapi import APIRouter, HTTPException, Request, Response
 from google.protobuf.json_format import MessageToJson
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTracePartialSuccess,
     ExportTraceServiceResponse,
 )
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import HTTPConnection
 
 from snapshotstore.errors import InvalidInput
@@ -74,9 +75,8 @@ async def ingest_traces(request: Request) -> Response:
         if len(body) > limit:
             raise _too_large(limit)
     protobuf = media_type == _PROTOBUF
-    count, receipt = await run_in_threadpool(
-        _take, state.ingest, bytes(body), limit, gzipped=encoding == "gzip", protobuf=protobuf
-    )
+    take = partial(_take, state.ingest, bytes(body), limit, gzipped=encoding == "gzip", protobuf=protobuf)
+    count, receipt = await to_thread.run_sync(take, limiter=state.ingest_threads)
     state.traffic.spans.update(accepted=count - receipt.rejected, rejected=receipt.rejected)
     reply = ExportTraceServiceResponse()
     if receipt.rejected:

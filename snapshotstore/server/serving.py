@@ -1,5 +1,6 @@
 """Runs the application under uvicorn."""
 
+import gc
 import socket
 
 import uvicorn
@@ -7,6 +8,7 @@ from fastapi import FastAPI
 
 from snapshotstore.errors import ConfigError
 from snapshotstore.server.app import MOST_BODY_BYTES
+from snapshotstore.server.dashboard.rendering import environment
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -27,6 +29,15 @@ def address_of(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+def settle_in() -> None:
+    """For a process that only serves. The collector's passes otherwise take half the time of opening a long run."""
+    templates = environment()
+    for name in templates.list_templates():
+        templates.get_template(name)
+    gc.freeze()
+    gc.set_threshold(50_000, 10, 10)
 
 
 def server_for(app: FastAPI) -> uvicorn.Server:

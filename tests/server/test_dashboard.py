@@ -72,6 +72,21 @@ def test_a_long_running_run_is_paged_and_followed(store, api, sign_in):
     expect(page.locator(".run-head")).to_contain_text("success")
 
 
+def test_the_next_finding_is_reached_however_far_down_it_is(store, api, sign_in):
+    populate(store)
+    with store.run("long") as run:
+        for number in range(400):
+            run.checkpoint("state", number)
+        run.memory_read("refund-policy", "60 days", version="v1")
+    page = sign_in(api)
+    page.goto(f"{page.address}/runs/{run.id}")
+    expect(page.locator("#findings")).to_contain_text("stale memory")
+    page.keyboard.press("n")
+    expect(page.locator(".step[aria-current]")).to_contain_text("stale memory")
+    expect(page.locator(".step[aria-current]")).to_be_in_viewport()
+    expect(page.locator("#detail")).to_contain_text("60 days")
+
+
 def plant(store, text, *, tokens=10, fails=False):
     """A run with `text` in every field that can be recorded."""
     data = {text: [text, {text: text}]}
@@ -108,6 +123,7 @@ def test_markup_planted_in_every_recorded_field_is_inert(make_store, serve, sign
         clock.advance(minutes=1)
         good = plant(store, PLANT, tokens=100 + number % 7 + 900 * (number >= 100))
     bad = plant(store, PLANT, fails=True)
+    plant(store, PLANT.removesuffix("\ud800"), fails=True)  # a URL can name this one's session
     store.label(bad, PLANT, PLANT)
     store.hold(bad, PLANT)
     alert_job(store)
@@ -138,6 +154,9 @@ def test_markup_planted_in_every_recorded_field_is_inert(make_store, serve, sign
     assert_inert()
     page.goto(page.address)
     expect(page.locator(".glance .clip").first).to_be_visible()
+    assert_inert()
+    page.locator(".session a").first.click()
+    expect(page.locator("h1")).to_contain_text("Session")
     assert_inert()
     page.goto(f"{page.address}/alerts")
     expect(page.locator(".chart .baseline").first).to_be_attached()

@@ -140,6 +140,14 @@ def test_credentials_reach_no_file_and_their_step_stays_marked(store, api):
     assert [step.masked for step in store.load("last").steps if step.kind == "tool"] == [True, False]
 
 
+def test_a_masking_pattern_that_fits_ids_does_not_mix_traces(make_store, serve):
+    store = make_store(config="masking.patterns = ['\\d{12,}']")
+    api = serve(store)
+    for number in (2, 3, 2):
+        send(api, *(tool(number) | {"traceId": digit * 32} for digit in "12"))
+    assert [run.tool_calls for run in store.runs()] == [2, 2]
+
+
 @pytest.mark.parametrize("end", ["deadline", "erasure"])
 def test_spans_go_with_their_run_and_need_no_server_for_it(make_store, serve, clock, end):
     store = make_store(config="retention.auto = false", clock=clock)

@@ -111,8 +111,11 @@ def _spellings(run: OpenedRun, evidence: Evidence) -> list[str]:
 
 
 @router.get("/parts/rows")
-def rows_part(request: Request, run: Opened, start: Number, end: int | None = None, kinds: Kinds = None) -> Response:
-    return page(request, "parts/rows", run=run.summary, step=None, **_rows(run, start, end, kinds))
+def rows_part(
+    request: Request, run: Opened, start: Number, end: int | None = None, step: int | None = None, kinds: Kinds = None
+) -> Response:
+    """With `step`, these rows are all that the page will have, and so get a link to the earlier ones."""
+    return page(request, "parts/rows", run=run.summary, step=step, **_rows(run, start, end, kinds))
 
 
 @router.get("/parts/step")

@@ -31,11 +31,21 @@ function flagRows() {
   }
 }
 
+/** Shows the rows around a distant step, which spares finding the findings again. */
+async function jump(number) {
+  const rows = await fragment(`${base}/parts/rows?start=${Math.max(number - 30, 1)}&step=${number}`);
+  one("#steps").replaceChildren(rowOf(0), rows);
+  flagRows();
+  rowOf(number)?.scrollIntoView({ block: "center" });
+  watchEnd();
+}
+
 async function select(number, { remember = true, quiet = false } = {}) {
+  if (!rowOf(number) && !timeline.dataset.kinds) await jump(number).catch(() => {});
   const row = rowOf(number);
   const url = new URL(row?.href ?? `${base}?step=${number}`, location);
   if (!row) return location.assign(url);
-  current()?.removeAttribute("aria-current");
+  for (const chosen of all(".step[aria-current]")) chosen.removeAttribute("aria-current");
   row.setAttribute("aria-current", "step");
   selected = number;
   if (!quiet) {
