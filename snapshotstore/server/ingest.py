@@ -136,7 +136,7 @@ def _store_traces(store: Store, arrived: dict[str, list[Span]]) -> Refusals:
     return refusals
 
 
-def _began_before_erasure(store: Store, draft: RunDraft, tombstones: list[Tombstone]) -> bool:
+def _began_before_erasure(store: Store, draft: RunDraft, tombstones: set[Tombstone]) -> bool:
     """An erased session or tag may be used again, but not by a trace that was under way at the time."""
     if not tombstones or draft.started is None:
         return False

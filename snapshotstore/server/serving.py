@@ -44,6 +44,7 @@ def server_for(app: FastAPI) -> uvicorn.Server:
     """There is no access log, because a URL can hold a sign-in token or the text that was searched for."""
     config = uvicorn.Config(
         app,
+        lifespan="off",
         log_config=None,
         log_level="warning",
         access_log=False,
