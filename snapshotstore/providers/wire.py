@@ -193,6 +193,12 @@ def recognise(method: str, url: str) -> Api | None:
     return _route(str(url)).api if method.upper() == "POST" else None
 
 
+def with_usage(envelope: Any, usage: Any) -> Any:
+    """Takes the usage out of an envelope, given None, or puts it back. A step holds it once."""
+    key = next((key for key in ("usage", "usageMetadata") if key in mapping(envelope)), None)
+    return envelope | {key: usage} if key else envelope
+
+
 def with_model(url: str, body: Json, model: str) -> tuple[str, Json]:
     """The same request for another model, which some APIs name in the path."""
     if named := _route(url).model:

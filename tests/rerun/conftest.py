@@ -53,7 +53,10 @@ def command(tmp_path):
     def run(*arguments, code=0, env=None, **options):
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         line = [sys.executable, "-m", "snapshotstore", *map(str, arguments)]
-        options |= {"env": os.environ | {"PATH": path} | (env or {}), "cwd": tmp_path}
+        options |= {
+            "env": os.environ | {"PATH": path, "SNAPSTORE_CAPTURE_CODE_VERSION": "v1"} | (env or {}),
+            "cwd": tmp_path,
+        }
         result = subprocess.run(line, capture_output=True, text=True, timeout=240, **options)
         assert result.returncode == code, result.stdout + result.stderr
         return result

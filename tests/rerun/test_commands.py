@@ -43,7 +43,8 @@ def changed(order):
 
 
 @pytest.fixture(autouse=True)
-def _programs(tmp_path):
+def _programs(tmp_path, monkeypatch):
+    monkeypatch.setenv("SNAPSTORE_CAPTURE_CODE_VERSION", "v1")
     for name, source in {"shop": SHOP, "agent": AGENT, "bot": BOT}.items():
         (tmp_path / f"{name}.py").write_text(source)
 

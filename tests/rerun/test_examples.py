@@ -19,7 +19,8 @@ ANSWER = "It was shipped on Monday."
 def environment(provider):
     provider.respond = support
     provider.headers = {"connection": "close"}  # frameworks share a client between event loops
-    return {"OPENAI_BASE_URL": f"{provider.url}/v1", "OPENAI_API_BASE": f"{provider.url}/v1"}
+    url = f"{provider.url}/v1"
+    return {"OPENAI_BASE_URL": url, "OPENAI_API_BASE": url}
 
 
 @pytest.mark.parametrize("entry", ["answer", "answer_streamed"])

@@ -12,8 +12,8 @@ from snapshotstore.providers.framing import AWS_EVENT_STREAM
 from snapshotstore.providers.messages import ToolCall
 from snapshotstore.providers.packing import first_text
 from snapshotstore.providers.shapes import Json, decode_json
-from snapshotstore.providers.wire import Api, Event, stream_parser
-from snapshotstore.records.packing import MASKED, Packer
+from snapshotstore.providers.wire import Api, Event, stream_parser, with_usage
+from snapshotstore.records.packing import MASKED, Packer, Prepacked
 
 _KEPT_HEADERS = ("content-type", "x-should-retry", "retry-after", "location", "x-request-id", "request-id")
 _BATCH_BYTES = 2**14
@@ -121,7 +121,7 @@ class Exchange:
                 http["text"] = data.decode(errors="replace")
                 return self._failure(http["text"]), ended
         reply = self._api.read_reply(body)
-        self._tool_calls, http["envelope"] = reply.tool_calls, reply.envelope
+        self._tool_calls, http["envelope"] = reply.tool_calls, with_usage(reply.envelope, None)
         fields |= {"response": reply.response, "reasoning": reply.reasoning, "usage": reply.usage}
         return fields | {"tokens": reply.tokens} | self._failure(reply.error), ended
 
@@ -141,7 +141,9 @@ class Exchange:
         if self._unspelled(body) is not body:
             events = [Event(event.name, _without_logprobs(event.data)) for batch in batches() for event in batch]
             body, packed = self._api.pack(events)
-        self._http["stream"] = packed
+        # The rows are lengths, counters and padding: thousands of values with no text of the reply to mask.
+        is_bare = set(map(type, packed["events"])) <= {int, str}
+        self._http["stream"] = packed | {"events": Prepacked(packed["events"], 0)} if is_bare else packed
         # Each event has this mark once, which finds the chunk that an event came in without parsing them one by one.
         mark, before = b":message-type" if kind.startswith(AWS_EVENT_STREAM) else b"data:", first_text(packed)
         for arrival, chunk in chunks if packed["events"] else ():

@@ -7,7 +7,7 @@ from snapshotstore.capture.directing import Answer
 from snapshotstore.capture.watchers import RESULT_FIELDS
 from snapshotstore.errors import RecordedError
 from snapshotstore.providers.synthesis import reply_body, reply_events
-from snapshotstore.providers.wire import APIS, encode_events
+from snapshotstore.providers.wire import APIS, encode_events, with_usage
 from snapshotstore.records.jsonio import dumps, to_json
 from snapshotstore.records.snapshot import Snapshot
 from snapshotstore.replay.rerun.script import hook_of, was_cancelled
@@ -51,7 +51,7 @@ def _fill_reply(answer: Answer, step: Any) -> None:
     if "text" in http:
         answer.result = http["text"].encode()
         return
-    body = api.rebuild(step.response, http.get("envelope"))
+    body = api.rebuild(step.response, with_usage(http.get("envelope"), step.usage))
     if "stream" in http:
         answer.result = b"".join(encode_events(api.unpack(body, http["stream"]), answer.headers["content-type"]))
     else:
