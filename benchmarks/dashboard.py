@@ -94,7 +94,7 @@ def compare(label, rounds, measure, small, large):
     """The two sizes take turns, after one round that is not counted."""
     times = [(measure(small), measure(large)) for _ in range(rounds + 1)][1:]
     few, many = (median(column) for column in zip(*times, strict=True))
-    return [label, f"{few:.0f}", f"{many:.0f}", f"{many / few:.2f}"]
+    return [label, f"{few:.1f}", f"{many:.1f}", f"{many / few:.2f}"]
 
 
 def screen_timer(page, selector):
@@ -140,7 +140,7 @@ def run_lists(folder, page, options):
         rows = [compare("browser", options.rounds, screen_timer(page, "tbody tr"), few, many)]
         for query in ("", "name=task-3", "status=failure", "tag=customer=7", "session_id=session-1500", "until=14d"):
             urls = (f"{address}/v1/agent-runs?{query}" for address in (few, many))
-            rows.append(compare(f"API {query}", options.rounds, http_timer(client), *urls))
+            rows.append(compare(f"API {query}", 20 * options.rounds, http_timer(client), *urls))
     print_table(["Run list, ms", "10,000 summaries", f"{options.summaries:,} summaries", "Ratio"], rows)
 
 
