@@ -40,7 +40,7 @@ class ArchiveConfig(Section, frozen=True):
     timeout: Duration = duration("10s")
 
     def __post_init__(self) -> None:
-        if self.url and "://" in self.url and not re.match(r"s3://[\w.-]+(/|$)|file:///", self.url):
+        if self.url and re.match(r"\s*\w+:", self.url) and not re.match(r"s3://[\w.-]+(/|$)|file:///", self.url):
             raise ValueError("url must be a folder or s3://bucket/prefix")
         if self.endpoint_url and not re.match(r"https?://[^/\s]+", self.endpoint_url):
             raise ValueError("endpoint_url must start with http:// or https://")
@@ -56,6 +56,8 @@ class CatalogConfig(Section, frozen=True):
     def __post_init__(self) -> None:
         if self.url and not re.match(r"postgres(ql(\+psycopg)?)?://|sqlite:///(?!:memory:).", self.url):
             raise ValueError("url must start with postgresql:// or be sqlite:///PATH")
+        if self.url and not re.match(r"sqlite|\w+(\+\w+)?://(.*@)?(\[.*]|[^:/]*)(:\d*)?([/?]|$)", self.url):
+            raise ValueError("url has a port that is not a number")
 
 
 class KeepConfig(Section, frozen=True):
@@ -104,7 +106,7 @@ class MaskingConfig(Section, frozen=True):
         for pattern in (*self.patterns, *self.allow_patterns):
             try:
                 re.compile(pattern)
-            except re.error as error:
+            except (re.error, OverflowError) as error:
                 raise ValueError(f"{pattern!r} is not a regular expression ({error})") from None
 
     def masker(self) -> Masker:
@@ -229,7 +231,7 @@ class Config(Section, frozen=True):
 
 def find_home(home: str | os.PathLike[str] | None = None) -> Path:
     if chosen := home or os.environ.get("SNAPSTORE_HOME"):
-        return Path(chosen).expanduser().absolute()
+        return Path(os.path.expanduser(chosen)).absolute()
     import platformdirs
 
     return platformdirs.user_data_path("snapshotstore")
@@ -237,7 +239,7 @@ def find_home(home: str | os.PathLike[str] | None = None) -> Path:
 
 def load_config(home: Path, path: str | os.PathLike[str] | None = None) -> Config:
     named = path or os.environ.get("SNAPSTORE_CONFIG")
-    file = Path(named).expanduser().absolute() if named else home / "config.toml"
+    file = Path(os.path.expanduser(named)).absolute() if named else home / "config.toml"
     data = _read(file) if named or os.path.lexists(file) else {}
     _check_keys(data, Config, file)
     _anchor_paths(data, file.parent)
@@ -303,7 +305,19 @@ def _anchor_paths(data: dict[str, Any], folder: Path) -> None:
     for section, scheme in (("archive", ""), ("catalog", "sqlite:///")):
         url = data.get(section, {}).get("url")
         if isinstance(url, str) and url.startswith(scheme) and (path := url.removeprefix(scheme)) and ":" not in path:
-            data[section]["url"] = scheme + str(folder / Path(path).expanduser())
+            data[section]["url"] = scheme + str(folder / os.path.expanduser(path))
+
+
+def _check_variables(environment: Mapping[str, str]) -> None:
+    """A misspelt SNAPSTORE_ARCHIVE_URL would have a pod archive to its own disk."""
+    known = {variable_for(key) for key, _ in settings()}
+    sections = tuple(f"{variable_for(key.partition('.')[0])}_" for key, _ in settings() if "." in key)
+    # Kubernetes makes such variables for every service, and one may well be called snapstore-server.
+    ours = (name for name in environment if name.startswith(sections) and not re.search("_SERVICE_|_PORT(_|$)", name))
+    for name in (name for name in ours if name not in known):
+        import difflib
+
+        raise ConfigError(f"unknown variable {name}; did you mean {difflib.get_close_matches(name, known, 1, 0)[0]}?")
 
 
 def _apply_environment(data: dict[str, Any], environment: Mapping[str, str]) -> dict[str, str]:
@@ -311,8 +325,9 @@ def _apply_environment(data: dict[str, Any], environment: Mapping[str, str]) -> 
     used: dict[str, str] = {}
     if not any(name.startswith("SNAPSTORE_") and name != "SNAPSTORE_HOME" for name in environment):
         return used
+    _check_variables(environment)
     for key, info in settings():
-        if not (text := environment.get(variable := variable_for(key))):
+        if not (text := environment.get(variable := variable_for(key))) or text.startswith("tcp://"):
             continue
         *sections, name = key.split(".")
         table = data

@@ -147,12 +147,15 @@ class Store:
         session: str | None = None,
         tags: Tags | None = None,
     ) -> None:
-        """A diagnostic event outside any run. `session` and `tags` let an erasure find it."""
+        """An event that is no run's step. `session` and `tags`, or the run around it, let an erasure find it."""
         if not self.config.read_only and not rehearsing():
-            self.recording.diagnostics.emit(channel, summary, level, data, session, tags)
+            outer = current_run()
+            parent = outer.lineage if outer.recorder is self.recording.recorder else None
+            self.recording.diagnostics.emit(channel, summary, level, data, session, tags, parent)
 
     def notify(self, level: str, summary: str) -> None:
-        self.event("schedule", summary, level=level)
+        if not self.config.read_only:
+            self.recording.diagnostics.emit("schedule", summary, level, None, None, None, None)
 
     def save(
         self,
@@ -186,7 +189,7 @@ class Store:
             code_version=self.recording.recorder.code_version,
         )
         run_id = self.recording.add(draft, retention)
-        self.flush()
+        self.recording.flush(None)
         return run_id
 
     def add(
@@ -218,13 +221,15 @@ class Store:
                 on_invalid(draft, error)
                 continue
             sources += [(results[-1], source)] if source and self.vault.indexed else []
-        self.flush()
+        self.recording.flush(None)
         for source, added in {source: added for added, source in sources}.items():
             added.supersedes = supersede(self.vault, added.run_id, source)
         return results
 
     def flush(self, timeout: float | None = None) -> None:
         """Returns when the finished runs are in the archive, synced and listed. Otherwise raises `StoreUnavailable`."""
+        if (run := current_run()).recorder is self.recording.recorder:
+            run.close_if_finished()
         self.recording.flush(timeout)
 
     def close(self) -> None:
@@ -338,7 +343,7 @@ class Store:
             raise InvalidInput("give either a run's id, or a session or tags")
         wanted = self.filter(session=session, tags=tags)
         self.recording.settle()
-        tombstone = selector(run_id and self.reader.resolve(run_id), wanted.session, wanted.tags)
+        tombstone = selector(None if run_id is None else self.reader.resolve(run_id), wanted.session, wanted.tags)
         return erase(self.vault, tombstone, dry_run=dry_run)
 
     def label(self, run_id: str, verdict: str | None, note: str | None = None) -> Summary:

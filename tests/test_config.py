@@ -24,6 +24,8 @@ from snapshotstore.records.times import parse_duration
         ('[[retention.keep]]\nlable = "x"\nfull = "1d"', "lable"),
         ('[archive]\nurl = "gs://bucket"', "s3://bucket/prefix"),
         ('[archive]\nendpoint_url = "http://127.0.0.1:9000"', "needs url"),
+        ('[archive]\nurl = "s3:/bucket"', "s3://bucket/prefix"),
+        ('[catalog]\nurl = "postgresql://u:p@host:port/db"', "not a number"),
         ('[catalog]\nurl = "mysql://host/db"', "postgresql://"),
         ("[masking]\npatterns = ['(']", "not a regular expression"),
     ],
@@ -55,6 +57,15 @@ def test_the_environment_overrules_the_file(tmp_path, home, monkeypatch):
     assert (config.masking.fields, config.archive.url) == (["pin"], str(tmp_path / "runs"))
     monkeypatch.setenv("SNAPSTORE_RETENTION_FULL", "soon")
     with pytest.raises(ConfigError, match=r"^SNAPSTORE_RETENTION_FULL: "):
+        load_config(home)
+
+
+def test_a_misspelt_variable_is_refused_and_those_of_kubernetes_are_not(home, monkeypatch):
+    monkeypatch.setenv("SNAPSTORE_SERVER_PORT", "tcp://127.0.0.1:80")
+    monkeypatch.setenv("SNAPSTORE_SERVER_SERVICE_HOST", "127.0.0.1")
+    assert load_config(home).server.port == 4318
+    monkeypatch.setenv("SNAPSTORE_ARCHIVE_URI", "s3://bucket")
+    with pytest.raises(ConfigError, match="did you mean SNAPSTORE_ARCHIVE_URL"):
         load_config(home)
 
 

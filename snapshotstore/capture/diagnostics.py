@@ -4,7 +4,7 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-from snapshotstore.capture.recorder import Recorder
+from snapshotstore.capture.recorder import Lineage, Recorder
 from snapshotstore.capture.run import Run
 
 _OPEN_MICROS = 30 * 10**6
@@ -18,17 +18,32 @@ class Diagnostics:
         self.reset()
 
     def reset(self) -> None:
-        self._lock = threading.RLock()
+        self._lock, self._closer = threading.RLock(), 0
         self._open: dict[str, tuple[Run, int]] = {}
 
+    def is_closing(self) -> bool:
+        """Whether the caller is inside `close`."""
+        return self._closer == threading.get_ident()
+
     def emit(
-        self, channel: str, summary: str, level: str, data: Any, session: str | None, tags: Mapping[str, Any] | None
+        self,
+        channel: str,
+        summary: str,
+        level: str,
+        data: Any,
+        session: str | None,
+        tags: Mapping[str, Any] | None,
+        parent: Lineage | None,
     ) -> None:
+        try:
+            owner = repr((session, tags, parent and parent.id))
+        except Exception:
+            owner = ""
         with self._lock:
             self.close(only_old=len(self._open) < _MOST_OPEN)
-            if (owner := repr((session, tags))) not in self._open:
-                run = Run(self._recorder)
-                run.open("diagnostics", session=session, tags=tags, retention=_NO_SUMMARY, header={"diagnostics": True})
+            if owner not in self._open:
+                run, header = Run(self._recorder), {"diagnostics": True, "parent_id": None}
+                run.open("diagnostics", session=session, tags=tags, retention=_NO_SUMMARY, parent=parent, header=header)
                 self._open[owner] = run, self._recorder.micros()
             self._open[owner][0].event(channel, summary, level=level, data=data)
 
@@ -39,4 +54,6 @@ class Diagnostics:
                 if opened <= oldest or not only_old:
                     del self._open[owner]
                     # Left unfinished, it ends at its last event, and so the deadline counts from there.
+                    self._closer = threading.get_ident()
                     run.close()
+                    self._closer = 0

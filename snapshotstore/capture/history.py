@@ -102,7 +102,7 @@ class History:
         places: dict[int, int] | None = None
         index = place = 0
         while index < len(messages):
-            if length := _matching(earlier.shadows, place, messages, index):
+            if length := matching(earlier.shadows, place, messages, index):
                 new.ids += earlier.ids[place : place + length]
                 new.shadows += earlier.shadows[place : place + length]
             else:
@@ -125,7 +125,7 @@ class History:
         return parts
 
 
-def _matching(shadows: list[Any], place: int, messages: list[Any], index: int) -> int:
+def matching(shadows: list[Any], place: int, messages: list[Any], index: int) -> int:
     """How many messages from here are unchanged: a block at a time if possible, since that runs in C."""
     if place >= len(shadows) or not unchanged(shadows[place], messages[index]):
         return 0

@@ -8,6 +8,7 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar, Token
+from datetime import timedelta
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("snapshotstore")
 _LEVEL_SPELLINGS = {"warning": "warn", "critical": "error", "fatal": "error", "exception": "error"}
+_LONGEST_SECONDS = 10**8
 
 
 class OpenStep:
@@ -44,7 +46,7 @@ class OpenStep:
     def end(self, **fields: Any) -> None:
         """Adds `fields` to the step and finishes it. Only the first call counts."""
         writer, self._writer = self._writer, None
-        if writer is not None and self.number and writer is self.run._writer and not self.run._forked:
+        if writer is not None and self.number and writer is self.run._writer and not self.run._detached:
             took = round(self.elapsed * 1e6)
             if oversight := self.run.oversight:
                 oversight.ending(self.number, self._kind, fields)
@@ -84,7 +86,7 @@ class Run:
         self._started = self._losses = 0
         self._finished_after: int | None = None
         self._status = "success"
-        self._forked = self._continues_parent = self._has_output = self._in_block = False
+        self._detached = self._continues_parent = self._has_output = self._in_block = False
 
     def open(
         self,
@@ -119,7 +121,7 @@ class Run:
             self._writer = recorder.begin(self.id, self._started, line | (header or {}), content, self._own_lifetimes)
             self._writer.owes_gap = self._losses > 0
             recorder.open_runs.add(self)
-            if parent and (outer := current_run()).id == parent.id and "forked_from" not in (header or ()):
+            if parent and (outer := current_run()).id == parent.id and (line | (header or {}))["parent_id"]:
                 outer._note_child(self.id)
         except Exception as error:
             self._lost("the run", error)
@@ -127,7 +129,7 @@ class Run:
 
     def _note_child(self, child_id: str) -> None:
         """A rerun finds the children here, with no catalog. One inside a wrapped call is not opened again."""
-        if (writer := self._writer) and not (self._forked or writer.journal.closed or enclosing_step(self)):
+        if (writer := self._writer) and not (self._detached or writer.journal.closed or enclosing_step(self)):
             try:
                 writer.note({"t": "child", "id": child_id, "after": writer.steps}, {})
             except Exception as error:
@@ -152,7 +154,7 @@ class Run:
 
     @property
     def recording(self) -> bool:
-        return self._forked or (self._writer is not None and not self._writer.journal.closed)
+        return self._detached or (self._writer is not None and not self._writer.journal.closed)
 
     def _lost(self, what: str, error: Exception) -> None:
         if isinstance(error, LoopDetected):  # not a loss, and meant for the agent
@@ -166,14 +168,13 @@ class Run:
 
     def record(self, kind: str, fields: Fields, latency: float | None = None, *, open: bool = False) -> int:
         """Any kind of step, with the fields of its class in `records.steps`."""
-        if self._forked:
-            self._continue_as_child()
+        if self._detached:
+            self._open_child()
         if (writer := self._writer) is None or self.recorder is None:
             return 0
         try:
             at, took = self.recorder.micros() - self._started, None
-            if latency is not None:
-                took = round(latency * 1e6)
+            if latency is not None and (took := self._micros(latency)) is not None:
                 at -= took
             if (outer := _enclosing.get()) and outer._writer is writer:
                 fields["within"] = outer.number
@@ -188,6 +189,13 @@ class Run:
         if oversight:
             oversight.recorded(number, kind, fields)
         return number
+
+    def _micros(self, latency: Any) -> int | None:
+        seconds = latency.total_seconds() if isinstance(latency, timedelta) else latency
+        if isinstance(seconds, int | float) and 0 <= seconds < _LONGEST_SECONDS:
+            return round(seconds * 1e6)
+        self._lost("a latency", InvalidInput("it must be a number of seconds, or a timedelta"))
+        return None
 
     def begin(self, kind: str, **fields: Any) -> OpenStep:
         """Journals a call as it starts, so that a killed run shows what it was waiting for."""
@@ -257,9 +265,11 @@ class Run:
         """A memory key is a field name too."""
         return Named(key, value) if isinstance(key, str) and value is not None else value
 
-    def event(self, channel: str, summary: str, *, level: str = "info", data: Any = None) -> int:
-        level = str(level).lower()
-        level = _LEVEL_SPELLINGS.get(level, level)
+    def event(self, channel: str, summary: str, *, level: str | int = "info", data: Any = None) -> int:
+        if isinstance(level, int):  # as `logging` numbers them
+            level = LEVELS[min(max(level // 10 - 1, 0), 3)]
+        elif isinstance(level, str):
+            level = _LEVEL_SPELLINGS.get(level.lower(), level.lower())
         if self.recorder and level in LEVELS[: self.recorder.min_level]:
             return 0
         return self.record("event", {"channel": channel, "summary": summary, "level": level, "data": data})
@@ -271,8 +281,8 @@ class Run:
         return self.record("artifact", {"name": name, "content": content, "media_type": media_type})
 
     def tag(self, /, **tags: Any) -> None:
-        if self._forked:
-            self._continue_as_child()
+        if self._detached:
+            self._open_child()
         try:
             if (added := self._add_tags(tags)) and self._writer:
                 self._writer.note({"t": "tags", "tags": added}, {})
@@ -299,7 +309,7 @@ class Run:
             self.close()
 
     def _write_ending(self, output: Any, status: str, error: Any) -> None:
-        if self._forked or (writer := self._writer) is None or self.recorder is None:
+        if self._detached or (writer := self._writer) is None or self.recorder is None:
             return
         if status not in STATUSES[1:]:
             self._lost(
@@ -315,14 +325,19 @@ class Run:
             except Exception as failure:
                 self._lost("its ending", failure)
 
+    def close_if_finished(self) -> None:
+        if self.finished and self.recording and not self._detached:
+            self.close()
+            self.continue_in_child()
+
     @property
     def finished(self) -> bool:
         return self._finished_after is not None
 
     def close(self) -> None:
         """Hands the journal to the sealer. A run that was not finished counts as interrupted."""
-        if self._forked or not self.recording or self._writer is None or self.recorder is None:
-            self._forked = False
+        if self._detached or not self.recording or self._writer is None or self.recorder is None:
+            self._detached = False
             return
         if oversight := self.oversight:
             self.oversight = None
@@ -343,18 +358,20 @@ class Run:
         """Finishes the run as leaving its `with` block would. An earlier `finish` keeps its status."""
         if self.recording:
             if error is not None and not (isinstance(error, SystemExit) and not error.code):
+                if self._detached:
+                    self._open_child()
                 self._write_ending(output, _status_for(error), error)
             elif not self.finished or (output is not None and not self._has_output):
                 self._write_ending(output, self._status, None)
         self.close()
 
-    def mark_forked(self) -> None:
-        """In a forked child, whose copy of the journal is closed."""
-        self._forked, self.oversight = True, None
+    def continue_in_child(self) -> None:
+        """The journal is closed, by a fork or a flush, but the block goes on. What it records goes to a child run."""
+        self._detached, self.oversight = True, None
         vars(self).pop("traffic", None)
 
-    def _continue_as_child(self) -> None:
-        self._forked, self._continues_parent, self._finished_after, self._writer = False, True, None, None
+    def _open_child(self) -> None:
+        self._detached, self._continues_parent, self._finished_after, self._writer = False, True, None, None
         self.open(self.name, parent=self.lineage)
 
     @contextlib.contextmanager

@@ -86,7 +86,8 @@ class RecordingService:
         self._opening()  # the store may have been closed while the run was open
         self._sealer.submit(run_id)
         # An ephemeral host may be frozen the moment that its handler returns.
-        if not self._vault.indexed and not self._exiting:
+        if not self._vault.indexed and not self._exiting and not self.diagnostics.is_closing():
+            self.diagnostics.close()
             self._drain(self._config.capture.exit_timeout)
 
     def _idle(self, now: datetime) -> None:
@@ -95,7 +96,7 @@ class RecordingService:
 
     def flush(self, timeout: float | None) -> None:
         if not self._config.read_only:
-            self._close_finished()
+            self.diagnostics.close()
             self._sealer.flush(timeout)
 
     def settle(self) -> None:
@@ -103,11 +104,6 @@ class RecordingService:
         if self._sealer.started:
             with contextlib.suppress(StoreUnavailable):
                 self.flush(self._config.capture.exit_timeout)
-
-    def _close_finished(self) -> None:
-        self.diagnostics.close()
-        for run in [run for run in list(self.recorder.open_runs) if run.finished]:
-            run.close()
 
     def _drain(self, seconds: float) -> None:
         try:
@@ -119,7 +115,7 @@ class RecordingService:
         if self._sealer.started:
             seconds = self._config.capture.exit_timeout
             deadline = time.monotonic() + seconds
-            self._close_finished()
+            self.diagnostics.close()
             self._drain(seconds)
             self._sealer.stop(max(deadline - time.monotonic(), 0))
 
@@ -135,5 +131,5 @@ class RecordingService:
         self.diagnostics.reset()
         self._vault.close(forked=True)
         for run in self.recorder.open_runs:
-            run.mark_forked()
+            run.continue_in_child()
         self.recorder.open_runs.clear()

@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from snapshotstore.capture.shadow import UNKNOWN, shadow, unchanged
+from snapshotstore.errors import LimitExceeded
 from snapshotstore.records.jsonio import dumps
 from snapshotstore.records.masking import Masker
 from snapshotstore.records.packing import LOSSY, MASKED, Packer
@@ -113,6 +114,18 @@ class SharedValues:
         flags = packer.flags
         packer.flags |= earlier
         return self._share_encoded(data, flags), UNKNOWN if flags & LOSSY or not shadowed else shadow(value)
+
+    def continue_list(self, earlier: int, keep: int, tail: list[Any]) -> int:
+        """A list that is the first `keep` items of an earlier one, then `tail`."""
+        packer = self.packer
+        before, packer.flags = packer.flags, self.flags.get(earlier, 0) if keep else 0
+        packed = packer.pack(tail)
+        if type(packed) is not list:
+            raise LimitExceeded(packed["v"])
+        flags, packer.flags = packer.flags, before
+        return self._add(
+            dumps({"t": "data", **({"from": earlier, "keep": keep} if keep else {}), "v": packed}), 0, flags
+        )
 
     def share_tools(self, tools: Any, unchanging: bool = False) -> int:
         """`unchanging` says that nobody will alter them, so that the same object need not be compared again."""

@@ -6,6 +6,7 @@ import threading
 from collections import deque
 from typing import Any
 
+from snapshotstore.capture.growing import FIELDS, GrowingLists
 from snapshotstore.capture.history import History
 from snapshotstore.capture.shared import Recurring, SharedValues
 from snapshotstore.errors import InvalidInput
@@ -28,7 +29,7 @@ class RunWriter:
         self.owes_gap = False
         """Something could not be recorded, and the next line that can be written will say so."""
         self._values = SharedValues(recurring)
-        self._history = History(self._values)
+        self._history, self._lists = History(self._values), GrowingLists(self._values)
         self._lock, self._busy = threading.RLock(), False
 
     def step(self, kind: str, fields: Fields, at: int | None, took: int | None = None, *, open: bool = False) -> int:
@@ -63,6 +64,8 @@ class RunWriter:
             self._busy, packer.flags = True, 0
             if is_model:
                 fields = self._share_model_parts(line, fields)
+            elif (growing := FIELDS.get(line["t"], "")) in fields:
+                fields = fields | {growing: self._lists.shared(fields[growing])}
             for name, value in fields.items():
                 if value is not None:
                     line[name] = packer.pack(value)
@@ -82,6 +85,7 @@ class RunWriter:
             self.steps, self.owes_gap = steps, True
             values.roll_back(count)
             self._history.forget()
+            self._lists.forget()
             with contextlib.suppress(OSError):
                 self.journal.cut_back(size)
             raise
@@ -117,6 +121,7 @@ class RunWriter:
         with self._lock:
             self.journal.close()
             self._history.forget()
+            self._lists.forget()
             self._values.release()
 
 

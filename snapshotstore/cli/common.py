@@ -144,7 +144,7 @@ def filter_options(function: F) -> F:
 
 def limit_option(default: int) -> Callable[[F], F]:
     return click.option(
-        "--limit", "-n", type=click.IntRange(min=1), default=default, show_default=True, help="At most so many."
+        "--limit", "-n", type=click.IntRange(1, 10**9), default=default, show_default=True, help="At most so many."
     )
 
 

@@ -1,5 +1,7 @@
 """`snapstore sweep`, `stats` and `log`."""
 
+import re
+
 import click
 
 from snapshotstore.cli import text
@@ -81,6 +83,8 @@ def log_command(store: Store, run: str | None, since: str | None, limit: int, as
     Example:
       snapstore log --since 7d
     """
+    if run and not re.fullmatch("[0-9a-f]{1,32}|last", run):
+        raise click.BadParameter("give a run's id, or its start", param_hint="RUN")
     entries = store.vault.catalog.history.log_entries(
         limit=limit,
         run=store.reader.resolve(run) if run == "last" else run,

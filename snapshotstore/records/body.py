@@ -132,12 +132,12 @@ class Body:
         if self._lines.bytes_parsed - self._decoded_since > _DECODED_BYTES:
             self._decoded, self._decoded_since = {}, self._lines.bytes_parsed
         line = self._lines[self._lines.values[number]]
-        value = self._joined_text(line) if "from" in line else self.decode(line["v"])
+        value = self._continued(line) if "from" in line else self.decode(line["v"])
         self._decoded[number] = value
         return value
 
-    def _joined_text(self, line: dict[str, Any]) -> str:
-        """A text that starts as an earlier one does, which may itself be such a text."""
+    def _continued(self, line: dict[str, Any]) -> Any:
+        """A text or list that starts as an earlier one does, which may itself be such a one."""
         tails, wanted = [line["v"]], line["keep"]
         while (earlier := line["from"]) not in self._decoded:
             line = self._lines[self._lines.values[earlier]]
@@ -145,7 +145,28 @@ class Body:
                 break
             tails.append(line["v"][: max(wanted - line["keep"], 0)])
             wanted = min(wanted, line["keep"])
-        return "".join([self.value(earlier)[:wanted], *reversed(tails)])
+        parts = [self.value(earlier)[:wanted], *map(self.decode, reversed(tails))]
+        return "".join(parts) if isinstance(parts[0], str) else [item for part in parts for item in part]
+
+    def excerpt(self, nodes: list[Any]) -> tuple[list[dict[str, Any]], list[Any]]:
+        """The `data` lines that these nodes need and no others, and the nodes, all numbered afresh."""
+        needed: dict[int, dict[str, Any]] = {}
+        waiting: list[int] = []
+
+        def renumbered(node: Any, number_for: Callable[[int], Any]) -> Any:
+            return unpack(node, lambda number: {"$": number_for(number)}, lambda _, tagged: tagged)
+
+        renumbered(nodes, waiting.append)
+        while waiting:
+            if (number := waiting.pop()) not in needed:
+                needed[number] = line = self._lines[self._lines.values[number]]
+                renumbered(line["v"], waiting.append)
+                waiting += [line["from"]] if "from" in line else []
+        new = {number: index for index, number in enumerate(sorted(needed))}
+        lines = [renumbered(needed[number], new.get) for number in new]
+        return [line | {"from": new[line["from"]]} if "from" in line else line for line in lines], renumbered(
+            nodes, new.get
+        )
 
     @staticmethod
     def value_id(node: Any) -> int | None:

@@ -26,6 +26,7 @@ MAX_VALUE_BYTES = 256 * 2**20
 _MAX_DESCRIPTION = 10_000
 _MAX_DECIMAL_BITS = 8000  # Python refuses to print or parse much longer integers in base ten
 _REMEMBERED = 4096
+_TEXTS = (str, bytes)
 _SCALARS = {"decimal:Decimal": "decimal", "uuid:UUID": "uuid", "fractions:Fraction": "fraction"}
 
 
@@ -126,7 +127,7 @@ class Packer:
         elif cls is list:
             self._spend(8 * len(value))
             packed = []
-            for item in value:
+            for item in self._header(value) if len(value) == 2 else value:
                 packed.append(self._walk(item, depth + 1))
         else:
             packed = self._other(value, depth + 1)
@@ -157,11 +158,19 @@ class Packer:
             item = self._concealed(item)
         return self._walk(item, depth)
 
+    def _header(self, pair: list[Any]) -> list[Any]:
+        if type(pair[0]) in _TEXTS and type(pair[1]) in _TEXTS and len(pair[0]) < 20:
+            name, value = (part.decode("latin-1") if isinstance(part, bytes) else part for part in pair)
+            if self.masker.is_secret_header(name, value):
+                return [pair[0], self._concealed(pair[1])]
+        return pair
+
     def _concealed(self, item: Any) -> Any:
         """An object under a secret's name is left alone: it is that field's schema, not its value."""
-        if type(item) in (list, tuple):
+        if type(item) in (list, tuple, set, frozenset):
             return type(item)(part if isinstance(part, list | tuple) else self._concealed(part) for part in item)
-        if isinstance(item, bool) or not isinstance(item, str | bytes | int | float) or item in ("", MASK):
+        scalar = isinstance(item, str | bytes | bytearray | int | float) or type_name(type(item)) in _SCALARS
+        if isinstance(item, bool) or not scalar or item in ("", MASK):
             return item
         if isinstance(item, str) and self.masker.is_allowed(item):
             return item
@@ -169,7 +178,13 @@ class Packer:
         return MASK
 
     def _pairs(self, mapping: Mapping[Any, Any], depth: int) -> list[Any]:
-        return [[self._walk(key, depth + 3), self._field(key, item, depth + 3)] for key, item in mapping.items()]
+        pairs: list[Any] = []
+        for key, item in mapping.items():
+            name = self.masked(key) if type(key) is str else key
+            if name is not key:  # two masked keys would otherwise load as one
+                name = f"{name}#{len(pairs)}"
+            pairs.append([self._walk(name, depth + 3), self._field(key, item, depth + 3)])
+        return pairs
 
     def _other(self, value: Any, depth: int) -> Any:
         cls = type(value)
@@ -179,11 +194,7 @@ class Packer:
         if cls is Named:
             return self._field(value.name, value.value, depth)
         if cls in (tuple, set, frozenset, deque):
-            items = list(value)
-            if cls is tuple and len(items) == 2 and isinstance(items[0], str | bytes):  # perhaps a header
-                items = [self._walk(items[0], depth + 1), self._field(items[0], items[1], depth + 1)]
-            else:
-                items = self._walk(items, depth)
+            items = self._walk(list(value), depth)
             return {"$": cls.__name__, "v": sorted(items, key=dumps) if cls in (set, frozenset) else items}
         if cls in (bytes, bytearray, memoryview):
             self._spend(len(value))
@@ -219,6 +230,7 @@ class Packer:
             more = {"defaults": defaults, "private": value.__pydantic_private__}
         elif (names := field_names(cls)) is not None:
             tag, content = "object", {name: getattr(value, name) for name in names if hasattr(value, name)}
+            more = {"attributes": {name: item for name, item in _attributes(value).items() if name not in content}}
         elif cls is SimpleNamespace:
             tag, content = "object", vars(value)
         elif isinstance(value, dict | MappingProxyType):
@@ -228,6 +240,8 @@ class Packer:
             tag, content = "subclass", str.__str__(value) if base is str else base(value)
         else:
             return self._described(value, depth)
+        if tag == "subclass" and _attributes(value):
+            self.flags |= LOSSY
         packed = {"$": tag, "type": type_name(cls), "v": self._walk(content, depth)}
         return packed | {name: self._walk(part, depth) for name, part in more.items() if part}
 
@@ -255,6 +269,10 @@ class Packer:
     def _lossy(self, value: Any, description: str) -> dict[str, Any]:
         self.flags |= LOSSY
         return {"$": "lossy", "type": type_name(type(value)), "v": description}
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    return getattr(value, "__dict__", {})
 
 
 def _text_of(show: Callable[[Any], str], value: Any) -> str:

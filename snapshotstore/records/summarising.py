@@ -2,7 +2,6 @@
 
 from collections import Counter
 from datetime import timedelta
-from math import isfinite
 from typing import Any
 
 import msgspec
@@ -37,7 +36,7 @@ def summarise(body: Body, *, live: bool = False) -> tuple[Summary, list[Decision
     """`live` says that the writer is still there, which tells a running run from an interrupted one."""
     try:
         return _summarise(body.view(plain=True), live)
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise DamagedSnapshot(f"its lines make no sense ({error!r})") from error
 
 
@@ -139,7 +138,9 @@ class _Tally:
                 choice=step.choice,
                 options=step.options,
                 reason=step.reason,
-                confidence=float(confidence) if isinstance(confidence, int | float) and isfinite(confidence) else None,
+                confidence=float(confidence)
+                if isinstance(confidence, int | float) and abs(confidence) < 1e300
+                else None,
                 context=step.context,
                 evidence=[number for number in evidence if type(number) is int] if type(evidence) is list else [],
                 model_calls=models,

@@ -19,6 +19,11 @@ class Deadlines(Struct, frozen=True):
     decisions: datetime
     summary: datetime
 
+    def whole_until(self, moment: datetime) -> "Deadlines":
+        if moment <= self.full:
+            return self
+        return Deadlines(moment, max(moment, self.decisions), self.summary + (moment - self.full))
+
     def tier_at(self, now: datetime) -> Tier:
         return TIERS[(now >= self.full) + (now >= self.decisions) + (now >= self.summary)]
 
@@ -69,11 +74,14 @@ class Hold(Struct, frozen=True):
 
 class Label(Struct, frozen=True):
     at: datetime
-    verdict: str
+    verdict: str | None
     note: str | None = None
+    keep: float = 0
+    """Seconds for which a keep rule has the run stay whole, at the least. A later label does not shorten it."""
 
 
 class Restamp(Struct, frozen=True):
+    at: datetime
     deadlines: Deadlines
     needed_until: datetime
     """The latest end that the run was ever given. Until then, other catalogs may still list it."""
@@ -218,12 +226,15 @@ class Summary(Struct, kw_only=True, omit_defaults=True):
 
     def with_marks(self, marks: Marks) -> "Summary":
         label, restamp = marks.label, marks.restamp
+        deadlines = restamp.deadlines if restamp else self.deadlines
+        if label and label.keep and not (restamp and restamp.at >= label.at):
+            deadlines = deadlines.whole_until(self.kept_from + timedelta(seconds=label.keep))
         return structs.replace(
             self,
             hold=marks.hold,
             label=label.verdict if label else None,
             note=label.note if label else None,
-            deadlines=restamp.deadlines if restamp else self.deadlines,
+            deadlines=deadlines,
         )
 
     def identities(self) -> set[str]:

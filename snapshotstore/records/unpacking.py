@@ -6,7 +6,7 @@ from base64 import b64decode
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
-from enum import Enum
+from enum import Enum, Flag
 from importlib import import_module
 from pathlib import Path, PurePath
 from types import SimpleNamespace
@@ -151,6 +151,8 @@ def _exception(cls: Any, node: dict[str, Any]) -> BaseException:
 def _enum(cls: Any, content: Any, node: dict[str, Any]) -> Any:
     if not issubclass(cls, Enum):
         return content
+    if issubclass(cls, Flag):
+        return cls(content)
     return next((member for member in cls.__members__.values() if member.value == content), content)
 
 
@@ -182,6 +184,7 @@ def _object(cls: Any, content: dict[str, Any], node: dict[str, Any]) -> Any:
     instance = object.__new__(cls)
     for name, item in content.items():
         object.__setattr__(instance, name, item)
+    getattr(instance, "__dict__", {}).update(node.get("attributes", {}))
     return instance
 
 

@@ -19,11 +19,20 @@ def capped(value: Any, length: int = MAX_WORDS) -> str:
 
 def words(value: Any, masker: Masker, length: int = MAX_WORDS) -> str:
     text = str.__str__(value) if isinstance(value, str) else str(value)
-    return capped(text if text in masker.clean_texts else masker.text(text), length)
+    masked = text if text in masker.clean_texts else masker.text(text)
+    return capped(masked if masked is text else _told_apart(masked, text), length)
+
+
+def _told_apart(masked: str, original: str) -> str:
+    """Two sessions or tenants that are named by their credentials must not become one, least of all to an erasure."""
+    return f"{masked}#{facet('masked', original)[:12]}"
+
+
+def _tag_value(key: str, value: Any, masker: Masker) -> str:
+    if masker.is_secret_field(key) and not str(value).startswith(f"{MASK}#"):
+        return _told_apart(MASK, str(value))
+    return words(value, masker)
 
 
 def tag_words(tags: Mapping[Any, Any], masker: Masker) -> dict[str, str]:
-    return {
-        words(key, masker): MASK if masker.is_secret_field(str(key)) else words(value, masker)
-        for key, value in tags.items()
-    }
+    return {words(key, masker): _tag_value(str(key), value, masker) for key, value in tags.items()}

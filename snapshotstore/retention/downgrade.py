@@ -71,10 +71,10 @@ def _plan(vault: Vault, known: Summary, now: datetime) -> _Plan | str:
 
 def _still_due(vault: Vault, plan: _Plan, now: datetime) -> bool | str:
     try:
-        marks = vault.objects.marks(plan.run.id, ("hold", "restamp"))
+        marks = vault.objects.marks(plan.run.id)
     except SnapshotStoreError as error:
         return str(error)
-    latest = plan.run.with_marks(structs.replace(marks, label=plan.marks.label))
+    latest = plan.run.with_marks(marks)
     if latest.tier_at(now) == plan.run.tier_at(now):
         return True
     plan.run = latest

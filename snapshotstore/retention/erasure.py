@@ -101,6 +101,8 @@ def erase(vault: Vault, tombstone: Tombstone, *, dry_run: bool = False) -> Recei
 
 
 def _remove(vault: Vault, run_ids: list[str]) -> dict[str, str]:
+    vault.journals.tidy()
+    vault.archive.tidy()
     outcome = Sealing(vault).seal([run_id for run_id in run_ids if vault.journals.exists(run_id)], adopt=True)
     unreached = dict.fromkeys(outcome.busy, "still open on this machine; its journal is deleted when it ends")
     unreached |= {run_id: str(error) for run_id, error in outcome.failed.items()}
@@ -113,7 +115,7 @@ def carry_out_tombstones(vault: Vault) -> tuple[int, dict[str, str]]:
     done = history.state(_DONE) if tombstones.all else {}
     count = 0
     failures: dict[str, str] = {}
-    for tombstone in (each for each in tombstones.all if each.key not in done):
+    for tombstone in sorted(each for each in tombstones.all if each.key not in done):
         spared = vault.objects.held_ids().union(tombstones.spared_by(tombstone))
         found, further = _family(vault, tombstone)
         write_tombstones(vault.archive, further, sorted(spared))

@@ -70,7 +70,10 @@ def _announce(vault: Vault, run_id: str, action: str) -> None:
 
 def hold(vault: Vault, run_id: str, reason: str | None) -> HoldResult:
     """Keeps whatever is still stored, even past its deadline, until it is released."""
-    found = Reader(vault).require(run_id, overdue=True)
+    try:
+        found = Reader(vault).require(run_id, overdue=True)
+    except DamagedSnapshot:
+        return _hold_unread(vault, run_id, reason)
     earlier = found.summary.hold
     reason = reason or (earlier.reason if earlier else None)
     mark = Hold(vault.now(), earlier.tier if earlier else found.summary.tier, reason)
@@ -83,6 +86,14 @@ def hold(vault: Vault, run_id: str, reason: str | None) -> HoldResult:
         _set(vault, run_id, "hold", structs.replace(mark, tier=caught))
     _announce(vault, run_id, "held")
     return HoldResult(run_id, caught, caught == "full")
+
+
+def _hold_unread(vault: Vault, run_id: str, reason: str | None) -> HoldResult:
+    """What is too damaged to read may still be evidence."""
+    _set(vault, run_id, "hold", Hold(vault.now(), "full", reason))
+    stored = [tier for tier in TIERS if vault.objects.exists(run_id, tier)] or ["full"]
+    _announce(vault, run_id, "held")
+    return HoldResult(run_id, stored[-1], stored[-1] == "full")
 
 
 def hold_all(vault: Vault, run_ids: Iterable[str], reason: str | None) -> list[HoldResult]:
@@ -119,22 +130,22 @@ def release(vault: Vault, run_id: str) -> Summary:
     if held:
         _set(vault, run_id, "hold", None)
         _announce(vault, run_id, "released")
-    return Reader(vault).require(run_id, overdue=True).summary.at(vault.now())
+    try:
+        return Reader(vault).require(run_id, overdue=True).summary.at(vault.now())
+    except DamagedSnapshot:
+        if listed := vault.catalog.runs.get(run_id):
+            return listed.at(vault.now())
+        raise
 
 
 def label(vault: Vault, run_id: str, verdict: str | None, note: str | None) -> Summary:
     """None removes the label. A keep rule that the label brings into force can only lengthen the run's life."""
     reader = Reader(vault)
-    found = reader.require(run_id)
-    mark = None if verdict is None else Label(vault.now(), verdict, note)
-    _set(vault, run_id, "label", mark)
-    run = structs.replace(found.summary, label=verdict)
-    retention = vault.config.retention
-    if rules := tuple(rule for rule in retention.rules() if rule.label is not None and rule.matches(run)):
-        if run.status == "running":
-            run.ended = vault.now()
-        ruled = deadlines_for(run, retention.lifetimes(), rules)
-        _restamp(vault, found, Deadlines(*map(max, structs.astuple(ruled), structs.astuple(run.deadlines))))
+    run, now = structs.replace(reader.require(run_id).summary, label=verdict), vault.now()
+    rules = vault.config.retention.rules() if run.tier_at(now) == "full" else ()
+    earlier = vault.objects.mark(run_id, "label")
+    keep = max([earlier.keep if earlier else 0, *(rule.full for rule in rules if rule.label and rule.matches(run))])
+    _set(vault, run_id, "label", Label(now, verdict, note, keep) if verdict is not None or keep else None)
     if not run.held and Tombstones(vault.archive).covering(run):  # erased meanwhile
         _set(vault, run_id, "label", None)
     else:
@@ -150,17 +161,19 @@ def _reachable(run: Summary, wanted: Deadlines, now: datetime) -> Deadlines:
 
 
 def restamp(vault: Vault, run_id: str, wanted: Deadlines) -> None:
-    _restamp(vault, Reader(vault).require(run_id), wanted)
-
-
-def _restamp(vault: Vault, found: Found, wanted: Deadlines) -> None:
+    found = Reader(vault).require(run_id)
     run = found.summary
     if (deadlines := _reachable(run, wanted, vault.now())) == run.deadlines:
         return
     original = found.place.deadlines if isinstance(found.place, StoredObject) else found.place.summary.deadlines
     earlier: Marks = vault.objects.marks(run.id, ["restamp"])
-    ends = [original.summary, deadlines.summary, *([earlier.restamp.needed_until] if earlier.restamp else [])]
-    _set(vault, run.id, "restamp", Restamp(deadlines, max(ends)))
+    ends = [
+        original.summary,
+        run.deadlines.summary,
+        deadlines.summary,
+        *([earlier.restamp.needed_until] if earlier.restamp else []),
+    ]
+    _set(vault, run.id, "restamp", Restamp(vault.now(), deadlines, max(ends)))
     _announce(vault, run.id, "restamped")
 
 

@@ -28,8 +28,8 @@ class Archive(ABC):
         """A seekable file that stays readable if the object is deleted."""
 
     @abstractmethod
-    def list(self, prefix: str) -> Iterator[tuple[str, int]]:
-        """Keys and sizes, in the order of the keys."""
+    def list(self, prefix: str, after: str = "") -> Iterator[tuple[str, int]]:
+        """Keys and sizes, in the order of the keys. Only keys above `after`."""
 
     @abstractmethod
     def _write(self, objects: Mapping[str, Content], *, replace: bool) -> Failures: ...

@@ -10,7 +10,7 @@ from itertools import accumulate
 from typing import IO, NamedTuple
 
 import zstandard
-from msgspec import structs
+from msgspec import convert, structs, to_builtins
 
 from snapshotstore.errors import DamagedSnapshot, LimitExceeded, NewerFormat
 from snapshotstore.records.body import FORMAT, Body, Chunks
@@ -26,6 +26,7 @@ MAX_BODY_BYTES = 5 * 2**30
 _LEVEL = 9
 _BULK_LEVEL = 3  # for the frames of a run so large that level 9 would keep a core busy for minutes
 _BULK_FRAMES = 8
+_PACKED = ("choice", "options", "reason", "context")
 _codecs = threading.local()
 
 ReadAt = Callable[[int, int], bytes]
@@ -66,12 +67,21 @@ def _summary_frame(summary: Summary) -> bytes:
     return _compress(b'{"t":"summary",' + dumps(stored)[1:] + b"\n")
 
 
-def _decisions_frame(log: list[DecisionRecord]) -> bytes:
-    return _compress(b"".join(b'{"t":"logged",' + dumps(entry)[1:] + b"\n" for entry in log)) if log else b""
+def _decisions_frame(body: Body, log: list[DecisionRecord]) -> bytes:
+    """With the shared values that it needs, each once, since a context is often the same large thing again."""
+    if not log:
+        return b""
+    stored = [{name: body.record(entry.step).get(name) for name in _PACKED} for entry in log]
+    lines, stored = body.excerpt(stored)
+    for entry, packed in zip(log, stored, strict=True):
+        plain = to_builtins(structs.replace(entry, **dict.fromkeys(_PACKED)))
+        lines.append({"t": "logged", **plain, **{name: node for name, node in packed.items() if node is not None}})
+    return _compress(b"".join(dumps(line) + b"\n" for line in lines))
 
 
-def write_snapshot(out: IO[bytes], chunks: Chunks, summary: Summary, log: list[DecisionRecord]) -> None:
+def write_snapshot(out: IO[bytes], body: Body, summary: Summary, log: list[DecisionRecord]) -> None:
     """Writes a whole snapshot to the start of `out`, and sets `summary.body_hash`."""
+    chunks = body.chunks
     digest, sizes = hashlib.sha256(), []
     level = _LEVEL if len(chunks) <= _BULK_FRAMES else _BULK_LEVEL
     out.seek(_HEADER.size + 4 * len(chunks))
@@ -79,7 +89,7 @@ def write_snapshot(out: IO[bytes], chunks: Chunks, summary: Summary, log: list[D
         digest.update(data := read())
         sizes.append(out.write(_compress(data, level)))
     summary.body_hash = "sha256:" + digest.hexdigest()
-    decisions, ending = _decisions_frame(log), _summary_frame(summary)
+    decisions, ending = _decisions_frame(body, log), _summary_frame(summary)
     out.write(decisions + ending)
     out.seek(0)
     out.write(_header(summary.deadlines, sizes, decisions, ending))
@@ -138,8 +148,10 @@ class StoredObject:
         return summary
 
     def decisions(self) -> list[DecisionRecord]:
-        lines = self._data(self._decisions).split(b"\n")[:-1] if self._decisions.length else []
-        return [loads(line, DecisionRecord) for line in lines]
+        if not self._decisions.length:
+            return []
+        log = Body([lambda: b'{"t":"run","started":0}\n', partial(self._data, self._decisions)]).view(plain=True)
+        return [convert(log.decode(line), DecisionRecord) for line in log.notes("logged")]
 
     def chunks(self) -> Chunks:
         if len(self._body) > MAX_BODY_BYTES // MAX_FRAME_BYTES and self._declared_size() > MAX_BODY_BYTES:

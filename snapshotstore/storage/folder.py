@@ -39,7 +39,7 @@ class FolderArchive(Archive):
         except OSError as error:
             raise ArchiveUnavailable(self._cause(error)) from error
 
-    def list(self, prefix: str) -> Iterator[tuple[str, int]]:
+    def list(self, prefix: str, after: str = "") -> Iterator[tuple[str, int]]:
         folder, _, start = prefix.rpartition("/")
         base = f"{folder}/" if folder else ""
         try:
@@ -51,10 +51,12 @@ class FolderArchive(Archive):
             raise ArchiveUnavailable(self._cause(error)) from error
         for entry in entries:
             if not entry.is_dir():
+                if base + entry.name <= after:
+                    continue
                 with contextlib.suppress(FileNotFoundError):
                     yield base + entry.name, entry.stat().st_size
             elif base + entry.name != _STAGING:
-                yield from self.list(f"{base}{entry.name}/")
+                yield from self.list(f"{base}{entry.name}/", after)
 
     def _write(self, objects: Mapping[str, Content], *, replace: bool) -> Failures:
         """Everything is written before anything is synced, so that the disk can commit the batch together."""

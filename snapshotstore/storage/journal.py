@@ -14,6 +14,7 @@ from snapshotstore.records.jsonio import dumps, load_lines
 from snapshotstore.storage.locks import LockedFile, is_locked, remove_abandoned
 
 MAX_RUN_BYTES = 4 * 2**30
+MAX_STEP_BYTES = 2**29
 _SUFFIX = ".jsonl"
 _SCAN = 2**16
 
@@ -34,6 +35,8 @@ class JournalWriter:
             raise LimitExceeded(
                 f"the run is larger than the limit of {MAX_RUN_BYTES >> 30} GiB; split it in child runs"
             )
+        if len(data) > MAX_STEP_BYTES:
+            raise LimitExceeded(f"the step is larger than the limit of {MAX_STEP_BYTES >> 20} MiB as JSON")
         if self._torn:
             self.cut_back(self.size)
         self._file.write(data)

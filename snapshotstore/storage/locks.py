@@ -12,10 +12,17 @@ _held: set["LockedFile"] = set()
 
 
 class _ForkGate:
-    """Held around work that a forked child could not finish or undo: a heavy import, or a SQLite transaction."""
+    """Holds a fork back from work that the child could neither finish nor undo.
+
+    `with gate` is for heavy imports, one thread at a time. `gate.shared()` is for SQLite transactions, side by side.
+    """
 
     def __init__(self) -> None:
-        self._lock, self._closed = threading.RLock(), threading.local()
+        self._reset()
+
+    def _reset(self) -> None:
+        self._lock, self._quiet, self._sharing = threading.RLock(), threading.Condition(), 0
+        self._forker = threading.local()
 
     def __enter__(self) -> None:
         self._lock.acquire()
@@ -23,15 +30,29 @@ class _ForkGate:
     def __exit__(self, *_: object) -> None:
         self._lock.release()
 
+    @contextlib.contextmanager
+    def shared(self) -> Iterator[None]:
+        with self._quiet:
+            self._sharing += 1
+        try:
+            yield
+        finally:
+            with self._quiet:
+                self._sharing -= 1
+                self._quiet.notify_all()
+
     def before_fork(self) -> None:
-        self._closed.value = self._lock.acquire(timeout=_FORK_WAIT_SECONDS)
+        self._forker.has_lock = self._lock.acquire(timeout=_FORK_WAIT_SECONDS)
+        self._quiet.acquire()
+        self._quiet.wait_for(lambda: not self._sharing, _FORK_WAIT_SECONDS)
 
     def in_parent(self) -> None:
-        if self._closed.value:
+        self._quiet.release()
+        if self._forker.has_lock:
             self._lock.release()
 
     def in_child(self) -> None:
-        self._lock = threading.RLock()
+        self._reset()
         # The child shares each lock with its parent, and would keep a dead parent's run looking alive.
         for file in list(_held):
             file.close()

@@ -1,6 +1,7 @@
 """Where a run's objects are in the archive, and how they are read. docs/format.md has the layout."""
 
 import contextlib
+import logging
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -10,9 +11,11 @@ from typing import Any, Literal
 from snapshotstore.errors import ArchiveUnavailable, DamagedSnapshot
 from snapshotstore.records.jsonio import dumps, loads
 from snapshotstore.records.summary import TIERS, Hold, Label, Marks, Restamp, Tier
+from snapshotstore.records.times import from_micros
 from snapshotstore.storage.archive import Archive, require_done
 from snapshotstore.storage.codec import StoredObject
 
+log = logging.getLogger("snapshotstore")
 MarkKind = Literal["hold", "label", "restamp"]
 Part = Tier | MarkKind
 STORED_TIERS = TIERS[:-1]
@@ -50,10 +53,10 @@ class RunObjects:
     def __init__(self, archive: Archive) -> None:
         self.archive = archive
 
-    def identity(self) -> str | None:
-        """The archive's id, made on first use. None only if it has none and may not be written."""
+    def identity(self, *, create: bool = False) -> str | None:
+        """The archive's id, which is made on first use."""
         data = self.archive.read(_IDENTITY)
-        if data is None and not self.archive.read_only:
+        if data is None and create and not self.archive.read_only:
             require_done(self.archive.write({_IDENTITY: dumps({"id": os.urandom(16).hex()})}, replace=False))
             data = self.archive.read(_IDENTITY)
         try:
@@ -102,11 +105,17 @@ class RunObjects:
     def mark(self, run_id: str, kind: MarkKind) -> Any:
         if (data := self.archive.read(key_of(run_id, kind))) is None:
             return None
-        with self.naming(run_id):
-            try:
-                return loads(data, _MARK_TYPES[kind])
-            except ValueError:
-                raise DamagedSnapshot(f"{key_of(run_id, kind)} is damaged, and must be set again") from None
+        try:
+            return loads(data, _MARK_TYPES[kind])
+        except ValueError:
+            # Without its new deadlines we cannot tell when the run is due, so that is for a person to settle.
+            if kind == "restamp":
+                key = f"{self.archive.location}/{key_of(run_id, kind)}"
+                raise DamagedSnapshot(f"run {run_id[:12]} has a damaged restamp; restore or delete {key}") from None
+            log.warning("%s is damaged; set the %s again", key_of(run_id, kind), kind)
+            return (
+                Hold(from_micros(0), "full", "its record is damaged") if kind == "hold" else Label(from_micros(0), None)
+            )
 
     def marks(self, run_id: str, kinds: Iterable[MarkKind] = MARK_KINDS) -> Marks:
         kinds = tuple(kinds)

@@ -51,7 +51,14 @@ class Found(NamedTuple):
 class Reader:
     def __init__(self, vault: Vault) -> None:
         self._vault = vault
+        self._tombstones: Tombstones | None = None
         self._journal_summaries: dict[str, tuple[tuple[int, bool], Summary]] = {}
+
+    def tombstones(self) -> Tombstones:
+        known = self._tombstones
+        usable = known is not None and known.archive is self._vault.archive  # a forked child has its own connection
+        self._tombstones = known.refreshed() if known and usable else Tombstones(self._vault.archive)
+        return self._tombstones
 
     def journalled(self, run_id: str) -> Journalled | None:
         if (journal := self._vault.journals.open(run_id)) is None:
@@ -124,7 +131,7 @@ class Reader:
         return found
 
     def _is_erased(self, found: Found) -> bool:
-        return not found.summary.held and Tombstones(self._vault.archive).covering(found.summary) is not None
+        return not found.summary.held and self.tombstones().covering(found.summary) is not None
 
     def _not_found(self, reference: str) -> RunNotFound:
         place = self._vault.archive.location
@@ -157,12 +164,12 @@ class Reader:
         local = [run for run in self.unsealed() if wanted.matches(run) and (not before or run.position < before)]
         if local:
             vault.reminder.bring_forward(min(filter(None, map(Summary.next_deadline, local)), default=None))
-            tombstones = Tombstones(vault.archive)
-            local = [run for run in local if run.held or not tombstones.covering(run)]
         seen = {run.id for run in local}
         indexed = (run for run in vault.catalog.runs.find(wanted, now, before=before, page=page) if run.id not in seen)
         merged = heapq.merge(local, indexed, key=lambda run: run.position, reverse=True)
-        return (current for run in merged if (current := run.at(now)).tier != "gone")
+        tombstones = self.tombstones()
+        unerased = (run for run in merged if run.held or not tombstones.covering(run))
+        return (current for run in unerased if (current := run.at(now)).tier != "gone")
 
     def stored_ids(self, wanted: RunFilter) -> list[str]:
         """Unlike `find`, also the runs that have ended and only wait for the sweep."""

@@ -104,12 +104,15 @@ class S3Archive(Archive):
             file.seek(0)
             return file
 
-    def _pages(self, operation: str, prefix: str) -> Iterator[dict[str, Any]]:
-        yield from self.client.get_paginator(operation).paginate(Bucket=self._bucket, Prefix=self._prefix + prefix)
+    def _pages(self, operation: str, prefix: str, **options: str) -> Iterator[dict[str, Any]]:
+        yield from self.client.get_paginator(operation).paginate(
+            Bucket=self._bucket, Prefix=self._prefix + prefix, **options
+        )
 
-    def list(self, prefix: str) -> Iterator[tuple[str, int]]:
+    def list(self, prefix: str, after: str = "") -> Iterator[tuple[str, int]]:
         with self._reporting():
-            for page in self._pages("list_objects_v2", prefix):
+            start = {"StartAfter": self._prefix + after} if after else {}
+            for page in self._pages("list_objects_v2", prefix, **start):
                 for entry in page.get("Contents", ()):
                     yield entry["Key"].removeprefix(self._prefix), entry["Size"]
 

@@ -12,7 +12,7 @@ from typing import IO, NamedTuple
 
 from msgspec import Struct, field, structs
 
-from snapshotstore.errors import DamagedSnapshot, NewerFormat, SnapshotStoreError, StoreUnavailable
+from snapshotstore.errors import ConfigError, DamagedSnapshot, NewerFormat, SnapshotStoreError, StoreUnavailable
 from snapshotstore.records.body import FORMAT
 from snapshotstore.records.jsonio import dumps
 from snapshotstore.records.summarising import summarise
@@ -77,10 +77,13 @@ class Sealing:
             try:
                 if sealed := self._prepare(run_id, run_id in fresh, adopt, claims, outcome):
                     batch.append(sealed)
-            except DamagedSnapshot as error:
+            except (StoreUnavailable, ConfigError, OSError):
+                raise
+            except Exception as error:  # one odd journal must not hold up the others
                 outcome.failed[run_id] = DamagedSnapshot(f"cannot seal {vault.journals.path(run_id)}: {error}")
         if not batch:
             return
+        vault.confirm_archive()
         if self._tombstones is None or any(sealed.summary.id not in fresh for sealed in batch):
             self._tombstones = Tombstones(vault.archive)
         batch = self._upload(self._without_erased(batch, self._tombstones, outcome), outcome)
@@ -116,10 +119,11 @@ class Sealing:
         if not body.ending:
             _mark_interrupted(file, reader.size, summary)
             reader.measure()
+            body.chunks = reader.chunks()
         out: IO[bytes] = io.BytesIO()
         if reader.size > _IN_MEMORY_BYTES:
             out = claims.enter_context(tempfile.TemporaryFile(dir=vault.journals.folder))  # noqa: SIM115
-        write_snapshot(out, reader.chunks(), summary, log)
+        write_snapshot(out, body, summary, log)
         now = vault.now()
         if not fresh or now >= summary.deadlines.full or vault.journals.has_marks(run_id):
             summary = summary.with_marks(vault.objects.marks(run_id))
@@ -148,7 +152,9 @@ class Sealing:
 
     def _upload(self, batch: list[_Sealed], outcome: Outcome) -> list[_Sealed]:
         keyed = {key_of(sealed.summary.id, sealed.summary.tier): sealed for sealed in batch}
-        failures = self._vault.archive.write({key: keyed[key].content for key in keyed if key not in self._uploaded})
+        archive = self._vault.archive
+        there = {key for key in self._uploaded & keyed.keys() if archive.read(key, 0, 1)}  # while the catalog was down
+        failures = archive.write({key: sealed.content for key, sealed in keyed.items() if key not in there})
         outcome.failed |= {keyed[key].summary.id: StoreUnavailable(cause) for key, cause in failures.items()}
         if failures and len(failures) == len(batch):
             require_done(failures)

@@ -1,16 +1,19 @@
 """Tombstones: what an erasure writes first, so that nothing brings its runs back."""
 
 import re
-from datetime import datetime
+import time
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from snapshotstore.records.jsonio import dumps, loads
 from snapshotstore.records.summary import Summary
-from snapshotstore.records.times import from_micros, to_micros
+from snapshotstore.records.times import from_micros, to_micros, utc_now
 from snapshotstore.storage.archive import Archive, require_done
 
 _FOLDER = "tombstones/"
-_KEY = re.compile(rf"{_FOLDER}(\d+)-([0-9a-f-]+)")
+_KEY = re.compile(rf"{_FOLDER}(\d{{1,17}})-([0-9a-f-]+)")
+_RECENT = timedelta(hours=1)
+_WHOLE_LISTING_SECONDS = 300
 
 
 class Tombstone(NamedTuple):
@@ -36,16 +39,29 @@ class Tombstone(NamedTuple):
 
 
 class Tombstones:
-    """The archive's tombstones as of one listing."""
+    """The archive's tombstones as of the latest listing."""
 
     def __init__(self, archive: Archive) -> None:
-        self._archive = archive
-        matches = (_KEY.fullmatch(key) for key, _ in archive.list(_FOLDER))
-        self.all = [Tombstone(from_micros(int(match[1])), tuple(match[2].split("-"))) for match in matches if match]
+        self.archive, self._read_whole = archive, time.monotonic()
+        self.all: set[Tombstone] = set()
         self._by_first_part: dict[str, list[Tombstone]] = {}
+        self._read()
+
+    def _read(self, after: str = "") -> None:
         self._spared: dict[Tombstone, list[str]] = {}
-        for tombstone in self.all:
-            self._by_first_part.setdefault(tombstone.parts[0], []).append(tombstone)
+        for key, _ in self.archive.list(_FOLDER, after):
+            if match := _KEY.fullmatch(key):
+                tombstone = Tombstone(from_micros(int(match[1])), tuple(match[2].split("-")))
+                if tombstone not in self.all:
+                    self._by_first_part.setdefault(tombstone.parts[0], []).append(tombstone)
+                    self.all.add(tombstone)
+
+    def refreshed(self) -> "Tombstones":
+        """For readers, who ask often. Keys are in the order of time, so usually only the recent ones are listed."""
+        if time.monotonic() - self._read_whole > _WHOLE_LISTING_SECONDS:
+            return Tombstones(self.archive)
+        self._read(f"{_FOLDER}{to_micros(utc_now() - _RECENT)}")
+        return self
 
     def covering(self, run: Summary) -> Tombstone | None:
         for identity in run.identities() if self.all else ():
@@ -58,9 +74,13 @@ class Tombstones:
         return any(run_id not in self.spared_by(tombstone) for tombstone in self._by_first_part.get(run_id, ()))
 
     def spared_by(self, tombstone: Tombstone) -> list[str]:
-        if tombstone not in self._spared:
-            self._spared[tombstone] = loads(self._archive.read(tombstone.key) or b"[]", list[str])
-        return self._spared[tombstone]
+        if (spared := self._spared.get(tombstone)) is None:
+            try:
+                spared = loads(self.archive.read(tombstone.key) or b"[]", list[str])
+            except ValueError:  # the erasure stands, and runs that are held now are spared regardless
+                spared = []
+            self._spared[tombstone] = spared
+        return spared
 
 
 def write_tombstones(archive: Archive, tombstones: list[Tombstone], spared: list[str]) -> None:

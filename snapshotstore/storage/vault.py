@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import threading
 from collections.abc import Sequence
 from datetime import datetime
@@ -50,11 +51,12 @@ class Vault:
         self.journals = Journals(home / "journals")
         self.reminder = Reminder(home / "next-sweep", config.retention.interval.span)
         url = (config.archive.url or "").removeprefix("file://").rstrip("/")
-        self._folder = None if url.startswith("s3://") else Path(url or home / "archive").expanduser().absolute()
+        self._folder = None if url.startswith("s3://") else Path(os.path.expanduser(url or home / "archive")).absolute()
         # Journals name their archive by its address, which is known without asking it. A home can be moved.
         self.address = "home" if self._folder == home / "archive" else facet("archive", str(self._folder or url))
         self._objects: RunObjects | None = None
         self._catalog: Catalog | None = None
+        self._identity: str | None = None
         self._opening = threading.Lock()
 
     def now(self) -> datetime:
@@ -121,8 +123,17 @@ class Vault:
             raise
         return catalog
 
+    def confirm_archive(self) -> None:
+        """Before an upload. A folder that is not mounted looks like an empty archive, and would swallow the runs."""
+        if self.indexed:
+            with contextlib.suppress(CatalogUnavailable):  # uploads do not wait for the catalog
+                catalog = self.catalog
+                if self._folder and self.objects.identity() != self._identity:
+                    self._bind(catalog)
+
     def _bind(self, catalog: Catalog) -> None:
-        identity, known = self.objects.identity(), catalog.history.state("archive").get("id")
+        known = catalog.history.state("archive").get("id")
+        identity = self.objects.identity(create=known is None)
         if known is None and identity and not catalog.database.read_only:
             catalog.history.set_state("archive", {"id": identity}, replace=False)
             known = catalog.history.state("archive")["id"]
@@ -130,8 +141,9 @@ class Vault:
         if known not in (None, identity):
             raise ConfigError(
                 f"the catalog {catalog.database.location} indexes another archive than {self.archive.location}; "
-                "correct archive.url, or use another home or catalog.url and run `snapstore reindex`"
+                "mount or correct archive.url, or use another home or catalog.url and run `snapstore reindex`"
             )
+        self._identity = identity
 
     def close(self, *, forked: bool = False) -> None:
         catalog, self._catalog = self._catalog, None

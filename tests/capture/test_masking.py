@@ -26,6 +26,13 @@ SETTINGS = [
     "Client(api_key='{}', retries=2)",
     "export STRIPE_API_KEY={}",
     "DB_PASSWORD={}\nDEBUG=1",
+    "db:\n  password: {}\n",
+    'api_key = "{}"',
+    "host=db password={} user=u",
+    "Cookie: session={}; theme=dark",
+    "PGPASSWORD={} psql",
+    '{{"password":  "${}"}}',
+    "postgresql://app:%21a@{}@db/orders",
     "-----BEGIN RSA PRIVATE KEY-----\n{}\n-----END RSA PRIVATE KEY-----",
 ]
 
@@ -54,6 +61,13 @@ def test_secrets_are_known_by_where_they_stand(setting):
         "def login(password=None): return password == other",
         "API_KEY=os.environ['API_KEY']",
         "SECRET_KEY='secret'",
+        "sk-learn-randomForest-baseline",
+        "Bearer AuthenticationScheme",
+        "connect(API_KEY=settings.API_KEY, password=password, secret=old_secret2)",
+        "password: Optional[str] = None",
+        'name = input("Password: ") or "nobody"',
+        "https://example.com:8080?email=a@b.com",
+        "-----BEGIN PRIVATE KEY----- is the header to look for.",
         "the bearer of-bad-news-and-tidings",
         "https://example.com:8080/a@b",
         "postgresql://app:${PASSWORD}@db/orders",
@@ -71,11 +85,18 @@ class Client:
 def test_a_key_is_in_no_file(store, home):
     with pytest.raises(PermissionError), store.run(f"name {KEY}", input=KEY, session=KEY, tags={"k": KEY}) as run:
         run.tool_call("call", {"text": KEY, KEY: 1, "raw": KEY.encode()}, result=Client())
-        run.tool_call("call", {"password": "hunter2", "headers": [("Cookie", "hunter2")]}, error=ValueError(KEY))
+        run.tool_call(
+            "call",
+            {"password": "hunter2", "headers": [("Cookie", "hunter2")], "DB_PASSWORD": "hunter2"},
+            error=ValueError(KEY),
+        )
         run.model_call(model="m", messages=[{"role": "user", "content": PADDING + KEY}], tools=[KEY])
         run.memory_write("api_key", "hunter2")
         run.decision(KEY, KEY, reason=KEY)
-        run.tool_call("page", {"next_page_token": "abc", "schema": {"password": {"type": "string"}}})
+        run.tool_call(
+            "page",
+            {"next_page_token": "abc", "columns": ("password", "email"), "schema": {"password": {"type": "string"}}},
+        )
         assert list((home / "journals").iterdir())
         assert files_with(home, BODY) == files_with(home, "hunter2") == []
         raise PermissionError(f"rejected {KEY}")
@@ -85,7 +106,7 @@ def test_a_key_is_in_no_file(store, home):
     assert files_with(home, BODY) == []
     snapshot = store.load(run.id)
     assert [step.masked for step in snapshot.steps] == [True] * 5 + [False]
-    assert snapshot.step(1).arguments == {"text": MASK, MASK: 1, "raw": MASK.encode()}
+    assert snapshot.step(1).arguments == {"text": MASK, f"{MASK}#1": 1, "raw": MASK.encode()}
     assert store.verify(run.id, input=KEY).ok
 
 
@@ -115,3 +136,14 @@ def test_the_configuration_adds_patterns_and_exceptions(make_store):
         run.tool_call("call", given)
     masked = {"note": f"id {MASK}", "pin": MASK, "text": f'{{"pin": "{MASK}"}}'}
     assert store.load(run.id).step(1).arguments == given | masked
+
+
+def test_a_number_under_a_secret_name_leaves_json_text_valid():
+    assert json.loads(Masker().text('{"password": 123456, "n": 1}')) == {"password": MASK, "n": 1}
+
+
+def test_tenants_named_by_their_keys_stay_apart(store, home):
+    first, second = (store.save("chat", [], session=KEY + end, tags={"api_key": f"hunter2 {end}"}) for end in "ab")
+    assert files_with(home, BODY) == files_with(home, "hunter2") == []
+    assert [run.id for run in store.runs(session=KEY + "b")] == [second]
+    assert store.erase(tags={"api_key": "hunter2 a"}).erased == [first]

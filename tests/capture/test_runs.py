@@ -123,7 +123,20 @@ def test_flush_takes_a_finished_run_whose_block_is_still_open(store):
     with store.run("early") as run:
         run.finish("done")
         store.flush()
-        assert store.vault.catalog.runs.get(run.id).status == "success"
+        assert store.vault.catalog.runs.get(finished := run.id).status == "success"
+        run.tool_call("afterwards")
+    assert [store.load(child.id).step(1).name for child in store.runs(parent_id=finished)] == ["afterwards"]
+
+
+def test_another_threads_flush_does_not_end_a_run(store):
+    with pytest.raises(ValueError, match="late"), store.run("finishing") as run:
+        run.finish("done")
+        other = threading.Thread(target=store.flush)
+        other.start()
+        other.join()
+        run.tool_call("afterwards")
+        raise ValueError("late")
+    assert (store.summary(run.id).status, store.summary(run.id).steps) == ("error", 1)
 
 
 def test_ids_prefixes_and_last(store):
@@ -180,13 +193,13 @@ def test_careless_arguments_do_not_raise(store):
         run.tool_call(None, Recursive(), latency="slow")
         run.tool_call(7, Recursive())
         run.model_call(model=object(), messages=5, usage="many")
-        run.decision(None, confidence="high", evidence=3)
+        run.decision(None, confidence=10**400, evidence=3)
         run.memory_read(None, version={})
         run.finish("x", status="great")
     run.tool_call("after the end")
     store.flush()
     summary = store.summary(run.id)
-    assert (summary.steps, summary.status, summary.incomplete) == (4, "failure", True)
+    assert (summary.steps, summary.status, summary.incomplete) == (5, "failure", True)
 
 
 def grow(history, turn, words):
@@ -227,6 +240,27 @@ def test_bytes_grow_linearly(make_store, tmp_path, change):
         per_turn.append((journal / turns, folder_size(store.home / "archive") / turns))
     for small, large in zip(per_turn[0], per_turn[2], strict=True):
         assert large < 1.2 * small
+
+
+def test_a_history_in_checkpoints_and_decisions_grows_linearly_too(make_store, tmp_path, clock):
+    per_turn = []
+    for turns in (100, 400):
+        store, history, states = make_store(tmp_path / str(turns), clock=clock), [], []
+        with store.run("graph") as run:
+            for turn in range(turns):
+                history.append({"role": "user", "content": f"{turn} " * (50 if turn % 5 else 200)})
+                if turn % 7 == 6:
+                    history[-3] = {"role": "user", "content": True}
+                run.checkpoint("state", {"messages": history, "turn": turn})
+                run.decision("next", "go", context=history)
+                states.append(list(history))
+            per_turn.append(folder_size(store.home / "journals") / turns)
+        store.flush()
+        assert [step.state["messages"] for step in store.load(run.id).steps[::2][::-1]] == states[::-1]
+        clock.advance(days=4)
+        store.sweep()
+        assert [entry.context for entry in store.decisions(run.id)] == states
+    assert per_turn[1] < 1.3 * per_turn[0]
 
 
 def test_recording_imports_no_database_network_or_compressor(python):

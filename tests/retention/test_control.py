@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from snapshotstore import DamagedSnapshot, RunHeld, RunNotFound, SnapshotExpired
+from snapshotstore import DamagedSnapshot, RunHeld, RunNotFound, SnapshotExpired, StoreUnavailable
 from snapshotstore.capture.recorder import Lineage
 from snapshotstore.records.drafts import RunDraft
 from snapshotstore.retention import downgrade
@@ -273,3 +273,37 @@ def test_a_grown_source_supersedes_its_earlier_run(here, there):
     assert [(run.id, run.label) for run in there.runs()] == [("2" * 32, "wrong")]
     here.erase("2" * 32)
     assert here.add(state("2"))[0].outcome == "erased"
+
+
+def test_damaged_marks_neither_stop_a_deadline_nor_lift_a_hold(here, clock, tmp_path):
+    labelled, held, unreadable = (archived(here, session="s") for _ in range(3))
+    here.erase(session="another")
+    archive = here.vault.archive
+    damaged = [key_of(labelled, "label"), key_of(unreadable, "full"), *(key for key, _ in archive.list("tombstones/"))]
+    archive.write(dict.fromkeys(damaged, b"junk"))
+    assert [result.whole for result in here.hold(session="s")] == [True] * 3
+    here.release(labelled)
+    archive.write({key_of(held, "hold"): b""})
+    clock.advance(days=40)
+    here.sweep()
+    assert {run_id for run_id, _ in here.vault.objects.listing()} == {held, unreadable}
+
+
+def test_an_erased_run_leaves_every_listing_at_once(here, there):
+    archived(there, tags={"customer": 42})
+    assert len(there.runs()) == 1
+    with here.run("NAME-MARK", tags={"customer": 42}):
+        here.event("rpc", "CONTENT-MARK")
+    assert len(here.erase(tags={"customer": 42}).erased) == 3
+    assert there.runs() == []
+
+
+def test_runs_are_not_uploaded_to_a_folder_that_is_not_mounted(here, tmp_path):
+    archived(here)
+    (tmp_path / "archive").rename(tmp_path / "away")
+    run_id = record_marked(here)
+    with pytest.raises(StoreUnavailable, match="mount"):
+        here.flush()
+    (tmp_path / "away").rename(tmp_path / "archive")
+    here.flush()
+    assert here.vault.objects.exists(run_id, "full")

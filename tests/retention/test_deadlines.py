@@ -126,6 +126,21 @@ def test_keep_rules(make_store, clock):
         assert {run.name for run in default.runs() if default.vault.objects.exists(run.id, "full")} == whole
 
 
+def test_a_label_on_an_open_run_only_lengthens_its_life(make_store, clock):
+    rules = '[[retention.keep]]\nstatus = "failure"\nfull = "60d"\n[[retention.keep]]\nlabel = "wrong"\nfull = "14d"'
+    store = make_store(config=MANUAL + rules, clock=clock)
+    for status, days in (("failure", 60), ("success", 14)):
+        with store.run("slow") as run:
+            store.label(run.id, "wrong")
+            clock.advance(days=15)
+            run.finish(status=status)
+        store.flush()
+        store.label(run.id, None)
+        assert (
+            store.runs()[0].deadlines.full == store.summary(run.id).deadlines.full == clock.now + timedelta(days=days)
+        )
+
+
 def test_restamping_is_explicit_and_previewed(store, make_store, clock):
     run_id = record_marked(store)
     store.flush()

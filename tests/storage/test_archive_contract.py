@@ -62,6 +62,7 @@ def test_listing_is_ordered_and_by_prefix(archive):
     archive.write({"runs/b/2": b"22", "runs/a/10": b"1", "runs/a/2": b"", "holds/1": b"h", "runsx": b""})
     assert list(archive.list("runs/")) == [("runs/a/10", 1), ("runs/a/2", 0), ("runs/b/2", 2)]
     assert list(archive.list("runs/a/1")) == [("runs/a/10", 1)]
+    assert list(archive.list("runs/", after="runs/a/2")) == [("runs/b/2", 2)]
     assert len(list(archive.list(""))) == 5
 
 

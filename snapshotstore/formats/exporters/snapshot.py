@@ -13,5 +13,5 @@ from snapshotstore.storage.codec import write_snapshot
 def encode(snapshot: Snapshot) -> Iterator[bytes]:
     """An open run is written as it stands."""
     with tempfile.SpooledTemporaryFile(2**26) as file:  # the header is written last
-        write_snapshot(file, snapshot.body.chunks, copy(snapshot.summary), summarise(snapshot.body)[1])
+        write_snapshot(file, snapshot.body, copy(snapshot.summary), summarise(snapshot.body)[1])
         yield from iter(partial(file.read, 2**20), b"")

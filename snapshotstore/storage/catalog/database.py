@@ -2,12 +2,13 @@
 
 import contextlib
 import os
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
 from snapshotstore.errors import CatalogUnavailable, MissingExtra, ReadOnlyStore
 from snapshotstore.records.hashing import facet
@@ -73,19 +74,36 @@ class Database:
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[sa.Connection]:
-        with self._reporting(), fork_gate if self.file else contextlib.nullcontext(), self.engine.connect() as link:
-            yield link
+        with self._reporting(), fork_gate.shared() if self.file else contextlib.nullcontext():  # noqa: SIM117
+            with self.engine.connect() as connection:
+                yield connection
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[sa.Connection]:
         if self.read_only:
             raise ReadOnlyStore("this store has read_only = true; use a configuration without it to change the catalog")
-        with self.reading() as connection:
-            if self.file:
-                # A transaction that reads first cannot wait for the write lock later.
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-            yield connection
-            connection.commit()
+        deadline = time.monotonic() + _BUSY_SECONDS
+        while True:
+            with self.reading() as connection:
+                if not self.file or self._begin(connection, last_try=time.monotonic() > deadline):
+                    yield connection
+                    connection.commit()
+                    return
+            time.sleep(0.005)
+
+    @staticmethod
+    def _begin(connection: sa.Connection, *, last_try: bool) -> bool:
+        """A transaction that reads first cannot wait for SQLite's write lock later. Short tries let a fork through."""
+        connection.exec_driver_sql("PRAGMA busy_timeout = 20")
+        try:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        except OperationalError as error:
+            if last_try or "locked" not in str(error):
+                raise
+            return False
+        finally:
+            connection.exec_driver_sql(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
+        return True
 
     def rows(self, query: Any) -> list[Any]:
         with self.reading() as connection:
