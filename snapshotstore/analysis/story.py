@@ -264,6 +264,11 @@ class Story:
             self._unshown.append(action)
 
     def _asked_for(self, step: ToolStep, name: str, arguments: Any) -> Action | None:
+        last = next(reversed(self.turns.values()), None)
+        # An action in the model's text, or a source without messages: the latest turn is the one that asked.
+        if last and not self._asked and ((step.extra or {}).get("text_action") or "messages" in last.step.missing):
+            self._fenced = None
+            return self._action(step.number, last, name, arguments)
         if self._fenced and (command := shell_command(name, arguments)) and command.strip() == self._fenced[1]:
             turn, self._fenced = self._fenced[0], None
             return self._action(step.number, turn, name, arguments)

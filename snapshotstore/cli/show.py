@@ -56,7 +56,7 @@ def _show_ledger(opened: OpenedRun, as_json: bool) -> None:
     from snapshotstore.analysis.ledger import ledger
     from snapshotstore.cli.why import render_ledger
 
-    spent = ledger(opened.whole())
+    spent = ledger(opened.whole(), opened.store.config.tools)
     if as_json:
         print_json(spent)
     else:

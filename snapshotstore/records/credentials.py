@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from functools import cached_property
 
+from stringzilla import find
+
 from snapshotstore.records.jsonio import utf8
 
 HEADER_NAMES = (
@@ -22,11 +24,15 @@ FIELD_NAMES = (
     *("password", "passwd", "passphrase", "secret", "client_secret", "api_secret"),
     *("access_token", "refresh_token", "id_token", "auth_token", "api_token", "bearer_token", "aws_session_token"),
 )
-# Code is full of other keys and tokens, so these two look at the word before them.
-_STEMS = (
-    *("key(?:(?<=[ites]key)|(?<=[ites][-_]key))", "token(?<=[-_shdirn]token)"),
-    *("secret", "pass(?:word|wd|phrase)", "authorization", "cookie"),
-)
+# Each stem with what must follow it. Code is full of other keys and tokens, so those two look at the word before.
+_STEMS = {
+    "key": "(?:(?<=[ites]key)|(?<=[ites][-_]key))",
+    "token": "(?<=[-_shdirn]token)",
+    "secret": "",
+    "pass": "(?:word|wd|phrase)",
+    "authorization": "",
+    "cookie": "",
+}
 # How the name of an environment variable ends.
 VARIABLE = (
     "(?:API_KEY|SECRET(?:_ACCESS)?(?:_KEY)?|PRIVATE_KEY|PASSWORD|PASSWD"
@@ -65,10 +71,8 @@ _BREAK = r"(?:\s|\\{1,4}[nr]){0,40}+"
 class _Pattern:
     """Compiled when it is first needed, which in many processes is never."""
 
-    def __init__(self, source: str, hint: str = "") -> None:
+    def __init__(self, source: str) -> None:
         self._source = source
-        self.hint = re.compile(utf8(hint)).search
-        """Finds what lower-cased text must hold for the pattern to match."""
 
     @cached_property
     def compiled(self) -> re.Pattern[str]:
@@ -76,19 +80,24 @@ class _Pattern:
 
 
 _TOKEN = _Pattern(f"{_START}(?P<secret>{'|'.join(_TOKENS)})")
+_PRIVATE_KEY = _Pattern(
+    rf"-----BEGIN [A-Z ]{{0,20}}PRIVATE KEY(?: BLOCK)?-----(?:{_BREAK}[\w-]{{4,12}}: [\w ,.-]{{1,60}}+){{0,3}}{_BREAK}"
+    rf"(?P<secret>[A-Za-z0-9+/=]{{16,}}+(?:{_BREAK}(?:[A-Za-z0-9+/=]{{16,}}+|[A-Za-z0-9+/=]++(?={_BREAK}[-=])))*+)"
+)
+_BEARER = _Pattern(
+    rf"{_START}(?:Bearer (?=[\w.~+/-]{{0,200}}?(?:[0-9]|[A-Za-z]{{24}}))|bearer (?=[\w.~+/-]{{0,200}}?\w{{20}}))"
+    r"(?P<secret>[\w.~+/-]{12,}=*)"
+)
+_URL = _Pattern(r"://[^\s:/@\"']{0,100}:(?![0-9]{1,5}[?#])(?P<secret>[^\s/\"',]{1,200})@")
+_AUTHORIZATION = _Pattern(r"(?i:authorization: (?:basic|token|bearer) )(?P<secret>[\w.~+/=-]{8,})")
+_COOKIE = _Pattern(r"""(?i:cookie): (?P<secret>[\w.-]{1,100}=[^\r\n"'\\]+)""")
+# What lower-cased text must hold for a pattern to match: a literal part, and what follows it.
 _BY_PLACE = (
-    _Pattern(
-        rf"-----BEGIN [A-Z ]{{0,20}}PRIVATE KEY(?: BLOCK)?-----"
-        rf"(?:{_BREAK}[\w-]{{4,12}}: [\w ,.-]{{1,60}}+){{0,3}}{_BREAK}"
-        rf"(?P<secret>[A-Za-z0-9+/=]{{16,}}+(?:{_BREAK}(?:[A-Za-z0-9+/=]{{16,}}+|[A-Za-z0-9+/=]++(?={_BREAK}[-=])))*+)",
-        "private key(?: block)?-----",
-    ),
-    _Pattern(
-        rf"{_START}(?:Bearer (?=[\w.~+/-]{{0,200}}?(?:[0-9]|[A-Za-z]{{24}}))|bearer (?=[\w.~+/-]{{0,200}}?\w{{20}}))"
-        r"(?P<secret>[\w.~+/-]{12,}=*)",
-        "bearer ",
-    ),
-    _Pattern(r"://[^\s:/@\"']{0,100}:(?![0-9]{1,5}[?#])(?P<secret>[^\s/\"',]{1,200})@", r"://[^\s/@]{1,301}@"),
+    ("private key", "(?: block)?-----", _PRIVATE_KEY),
+    ("bearer ", "", _BEARER),
+    ("://", r"[^\s/@]{1,301}@", _URL),
+    ("authorization: ", "", _AUTHORIZATION),
+    ("cookie: ", "", _COOKIE),
 )
 
 # What stands where a secret would. Masking it would protect nothing, and would alter the code around it.
@@ -106,32 +115,32 @@ class Finder:
     def __init__(self, names: Iterable[str], own_names: Iterable[str]) -> None:
         spelled = "|".join("[-_]?".join(map(re.escape, re.split("[-_]", name))) for name in names) or "(?!)"
         name = rf"(?:(?P<variable>{VARIABLE})|{_START}(?<!_)(?i:{spelled}))"
-        stems = (*_STEMS, *(re.escape(re.split("[-_]", own)[-1]) for own in own_names))
-        self._hints = [re.compile(utf8(rf"""{stem}(?:\\*["'])?{_GAP}[:=]""")).search for stem in stems]
-        quoted = (
-            r"""b?(?P<quote>\\{0,3}["'])(?![\s),+;\]])(?P<secret>(?:(?!(?P=quote))(?:\\.|[^\n])){1,8192}+)(?P=quote)"""
-        )
+        closed = r"""(?:(?!(?P=quote))(?:\\.|[^\n])){1,8192}+"""
+        quoted = rf"""b?(?P<quote>\\{{0,3}}["'])(?![\s),+;\]])(?P<secret>{closed})(?P=quote)"""
         self._by_name = [
             _Pattern(rf"""{name}(?:\\{{0,3}}["'])?{_GAP}[:=]{_GAP}{quoted}"""),
             _Pattern(rf"""(?P<quote>\\{{0,3}}["']){name}(?P=quote){_GAP}:{_GAP}(?P<number>-?[0-9][0-9.]*)"""),
-            _Pattern(r"(?i:authorization: (?:basic|token|bearer) )(?P<secret>[\w.~+/=-]{8,})"),
-            _Pattern(r"""(?i:cookie): (?P<secret>[\w.-]{1,100}=[^\r\n"'\\]+)"""),
             _Pattern(rf"""(?P<query>[?&])?{name}(?P<sign>{_GAP}[:=]{_GAP})(?![=:])(?P<bare>[^\s"'\\&;,`]{{6,}})"""),
+        ]
+        stems = _STEMS | {re.split("[-_]", own)[-1]: "" for own in own_names}
+        assigned = rf"""(?:\\*["'])?{_GAP}[:=]"""
+        hints = [*_BY_PLACE, *((stem, rest + assigned, None) for stem, rest in stems.items())]
+        self._hints = [
+            (utf8(part), re.compile(utf8(re.escape(part) + rest)).search, pattern) for part, rest, pattern in hints
         ]
 
     def candidates(self, text: str) -> list[re.Pattern[str]]:
-        """The patterns that could match. Searching for their literal parts is ten times as fast as running them."""
+        """The patterns that could match. Searching for their literal parts is many times as fast as running them."""
         data = utf8(text)
-        found = [_TOKEN.compiled] if _may_hold_token(data) else []
+        found = [_TOKEN.compiled] if len(data) >= len(_RUN) and _may_hold_token(data) else []
         if len(data) < _SHORT and b":" not in data and b"=" not in data and b" " not in data:
             return found
         lower = data.lower()
-        for pattern in _BY_PLACE:
-            if pattern.hint(lower):
+        for part, confirm, pattern in self._hints:
+            if (start := find(lower, part)) >= 0 and confirm(lower, start):
+                if pattern is None:
+                    return found + [each.compiled for each in self._by_name]
                 found.append(pattern.compiled)
-        for hint in self._hints:
-            if hint(lower):
-                return found + [pattern.compiled for pattern in self._by_name]
         return found
 
 
@@ -151,11 +160,11 @@ def secret_span(match: re.Match[str]) -> tuple[int, int] | None:
 
 def _may_hold_token(data: bytes) -> bool:
     shape = data.translate(_SHAPE)
-    start = shape.find(_RUN)
+    start = find(shape, _RUN)
     while start >= 0:
         end = shape.find(b" ", start)
         end = len(shape) if end < 0 else end
         if _TOKEN_HINT.search(data, max(start - 24, 0), end):
             return True
-        start = shape.find(_RUN, end)
+        start = find(shape, _RUN, end)
     return False

@@ -130,5 +130,5 @@ def tokens(opened: OpenedRun) -> Answer:
     from snapshotstore.analysis.ledger import ledger
     from snapshotstore.cli.why import render_ledger
 
-    spent = ledger(opened.whole())
+    spent = ledger(opened.whole(), opened.store.config.tools)
     return Answer(lambda: rows_of(render_ledger(spent)), set())
