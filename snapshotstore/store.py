@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 from snapshotstore.capture.recorder import Lineage, Retention
 from snapshotstore.capture.run import Run, current_run, rehearsing
 from snapshotstore.capture.service import RecordingService
-from snapshotstore.config import find_home, load_config
+from snapshotstore.config_loading import find_home, load_config
 from snapshotstore.errors import ConfigError, InvalidInput
 from snapshotstore.records.drafts import RunDraft
 from snapshotstore.records.filters import RunFilter

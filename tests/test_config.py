@@ -3,7 +3,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from snapshotstore import ConfigError, Store
-from snapshotstore.config import load_config
+from snapshotstore.config_loading import load_config
 from snapshotstore.records.times import parse_duration
 
 

@@ -89,7 +89,9 @@ def test_memory_does_not_follow_the_length_of_a_transcript(store, tmp_path, monk
     monkeypatch.setattr("snapshotstore.capture.shared._REMEMBERED_BYTES", 2**18)
     monkeypatch.setattr(sources, "_KEPT_BYTES", 0)
     monkeypatch.setattr(
-        store, "flush", lambda flush=store.flush: (peaks.append(tracemalloc.get_traced_memory()[1]), flush())
+        store.recording,
+        "flush",
+        lambda timeout, flush=store.recording.flush: (peaks.append(tracemalloc.get_traced_memory()[1]), flush(timeout)),
     )
     turns = (
         (

@@ -5,7 +5,7 @@ import math
 import os
 from pathlib import Path
 
-from snapshotstore.config import find_home, load_config
+from snapshotstore.config_loading import find_home, load_config
 from snapshotstore.errors import InvalidInput, RunNotFound, SnapshotStoreError
 from snapshotstore.records.snapshot import Snapshot
 from snapshotstore.replay.rerun.compare import Comparer, Ignore
