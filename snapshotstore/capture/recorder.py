@@ -134,7 +134,7 @@ class Recorder:
             for step in draft.steps:
                 at = to_micros(step.started) - started if step.started else None
                 took = None if step.duration is None else round(step.duration * 1e6)
-                marks = {"derived": step.derived or None, "missing": list(step.missing) or None}
+                marks: Fields = {"derived": step.derived or None, "missing": list(step.missing) or None}
                 if step.continues:
                     marks["continues"] = [0, step.cut]
                 writer.step(step.kind, step.fields | marks, at, took, open=not step.finished)
