@@ -19,6 +19,7 @@ from snapshotstore.formats.sources import MAX_FILE_BYTES, Source, Unreadable
 from snapshotstore.records.drafts import RunDraft, StepDraft
 from snapshotstore.records.snapshot import Snapshot
 from snapshotstore.records.words import MAX_TAGS
+from snapshotstore.storage.tombstones import Tombstones, source_id
 from snapshotstore.store import Store
 
 _RECORDS_TO_RECOGNISE = 50
@@ -115,6 +116,7 @@ class _Batch:
         self.masker = store.recording.recorder.masker
         self._sources: dict[str, _Known | None] = {}
         self._name = ""
+        self._tombstones = Tombstones(store.vault.archive)
 
     def ancestors(self, thread: str) -> tuple[str, ...]:
         if thread not in self._threads:
@@ -127,6 +129,15 @@ class _Batch:
     def latest(self, source: str) -> str | None:
         known = self._known(source)
         return known.lineage[-1] if known else None
+
+    def erased(self, run_id: str) -> bool:
+        return self._tombstones.names_id(run_id)
+
+    def source_erased(self, source: str) -> bool:
+        return bool(self._tombstones.all) and self.erased(self._source_id(source))
+
+    def _source_id(self, source: str) -> str:
+        return source_id(self._store.recording.recorder.words(source) or "")
 
     def stored(self, source: str) -> Snapshot | None:
         with contextlib.suppress(RunNotFound, SnapshotExpired):
@@ -211,6 +222,11 @@ class _Batch:
     def _offer(self, draft: RunDraft, source: Source, name: str) -> bool:
         run = ImportedRun(draft.id or "", self._name, name, "superseded")
         self.result.runs.append(run)
+        if draft.source and self.source_erased(draft.source):
+            run.outcome = "erased"
+            if thread := draft.tags.get("thread"):  # With an erased ancestor, its subagents stay out too.
+                self._meet(thread, _Known((self._source_id(draft.source),)))
+            return False
         known = self._known(draft.source) if draft.source else None
         # An old copy of a transcript must not replace the longer one.
         stale = bool(known and known.ended and draft.ended and known.ended > draft.ended)

@@ -14,7 +14,7 @@ from snapshotstore.retention.removal import remove_runs
 from snapshotstore.storage.objects import STORED_TIERS
 from snapshotstore.storage.reading import Reader
 from snapshotstore.storage.sealing import Sealing
-from snapshotstore.storage.tombstones import Tombstone, Tombstones, write_tombstones
+from snapshotstore.storage.tombstones import Tombstone, Tombstones, source_id, write_tombstones
 from snapshotstore.storage.vault import Vault
 
 _DONE = "tombstone"
@@ -63,7 +63,11 @@ def _family(vault: Vault, tombstone: Tombstone) -> tuple[dict[str, Summary], lis
         if strays := {key: run for key, run in _named(vault, by_id, unsealed).items() if key not in named}:
             found |= strays
             further.append(by_id)
-    return found, further
+    for run in found.values():
+        if run.imported_from and not run.held:  # Its file is still there, and must not bring it back.
+            names = [run.id, source_id(run.source)] if run.source else [run.id]
+            further += [Tombstone(tombstone.at, (name,)) for name in names]
+    return found, [each for each in dict.fromkeys(further) if each != tombstone]
 
 
 def erase(vault: Vault, tombstone: Tombstone, *, dry_run: bool = False) -> Receipt:

@@ -1,11 +1,12 @@
 """Tombstones: what an erasure writes first, so that nothing brings its runs back."""
 
+import hashlib
 import re
 import time
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from snapshotstore.records.jsonio import dumps, loads
+from snapshotstore.records.jsonio import dumps, loads, utf8
 from snapshotstore.records.summary import Summary
 from snapshotstore.records.times import from_micros, to_micros, utc_now
 from snapshotstore.storage.archive import Archive, require_done
@@ -36,6 +37,11 @@ class Tombstone(NamedTuple):
         return run.identities().issuperset(self.parts) and (
             bool(self.run_id) or (run.created or run.started) <= self.at
         )
+
+
+def source_id(source: str) -> str:
+    """Stands for every state of a source that can grow, each of which has a run id of its own."""
+    return hashlib.sha256(utf8(f"source\0{source}")).hexdigest()[:32]
 
 
 class Tombstones:

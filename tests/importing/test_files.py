@@ -14,7 +14,7 @@ import zstandard
 
 from snapshotstore.formats import sources
 from snapshotstore.formats.importing import Input, import_files
-from tests.importing.samples import EVERY_FORMAT, claude_code, conversation, line, write
+from tests.importing.samples import EVERY_FORMAT, claude_code, conversation, line, trace, write
 
 VARIANTS = {
     "crlf": lambda data: data.replace(b"\n", b"\r\n"),
@@ -170,3 +170,19 @@ def test_a_folder_named_like_a_tool_is_not_guessed_at(snapstore, tmp_path, monke
     assert "Imported 1 run" in snapstore("import", "codex").stdout
     (tmp_path / "elsewhere/sessions").mkdir(parents=True)
     assert "could mean ./codex or" in snapstore("import", "codex", code=1).output
+
+
+@pytest.mark.parametrize("by_id", [True, False])
+@pytest.mark.parametrize(("name", "cut"), [("claude-code", -1), ("codex", -1), ("trace", -2), ("conversation", 1)])
+def test_an_erased_run_stays_out_however_its_file_grows(name, cut, by_id, bring, store):
+    records = [conversation()] if name == "conversation" else EVERY_FORMAT[name]()
+    (run,) = bring(records[:cut])
+    store.erase(run.id) if by_id else store.erase(tags={"file": "runs.jsonl"})
+    assert bring(records) == bring(records[:cut]) == store.runs() == []
+
+
+def test_an_erased_run_keeps_out_no_other_that_starts_alike(bring, store):
+    (run,) = bring(trace()[:-1])
+    store.erase(run.id)
+    start, call, *rest = trace()
+    assert len(bring([start, call | {"prompt_tokens": 1}, *rest[:-1]])) == 1

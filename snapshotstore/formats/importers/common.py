@@ -39,6 +39,11 @@ class Batch(Protocol):
     def latest(self, source: str) -> str | None:
         """The id of the run that stands for this growing source."""
 
+    def erased(self, run_id: str) -> bool: ...
+
+    def source_erased(self, source: str) -> bool:
+        """Whether the run that stood for this growing source was erased."""
+
     def stored(self, source: str) -> Snapshot | None:
         """That run, if it is still whole."""
 
@@ -80,12 +85,16 @@ def identity(
     """
     run_id = ContentId(*heading)
     source = f"{heading[0]}:{run_id}"
-    earlier = batch.latest(source)
-    grew = earlier == str(run_id)
+    earlier, erased = batch.latest(source), batch.source_erased(source)
+
+    def was_imported() -> bool:
+        return (earlier is not None and earlier == str(run_id)) or (erased and batch.erased(str(run_id)))
+
+    grew = was_imported()
     for record in records:
         run_id.add(record)
-        grew = grew or (earlier is not None and earlier == str(run_id))
-    return str(run_id), source if grew or not (earlier or finished) else None
+        grew = grew or was_imported()
+    return str(run_id), source if grew or not (earlier or erased or finished) else None
 
 
 def documents(source: Source, batch: Batch) -> Iterator[dict[str, Any]]:
