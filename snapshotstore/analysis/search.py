@@ -5,18 +5,16 @@ import hashlib
 import logging
 from collections.abc import Callable, Iterator
 from datetime import datetime
-from typing import Any
 
 from msgspec import Struct, structs
 
 from snapshotstore.analysis.head_start import head_start
 from snapshotstore.analysis.phrase import Phrase
+from snapshotstore.analysis.texts import Place, flat, matches, places
 from snapshotstore.errors import DamagedSnapshot, RunNotFound, SnapshotExpired
-from snapshotstore.providers.messages import Message, read_message, read_response
+from snapshotstore.providers.messages import read_message, read_response
 from snapshotstore.records.filters import RunFilter
 from snapshotstore.records.jsonio import load_lines
-from snapshotstore.records.snapshot import Snapshot
-from snapshotstore.records.steps import ModelStep, Step
 from snapshotstore.records.summary import DecisionRecord, Summary
 from snapshotstore.storage.codec import StoredObject
 from snapshotstore.storage.objects import key_of
@@ -25,10 +23,7 @@ from snapshotstore.store import Store
 log = logging.getLogger("snapshotstore")
 _BEFORE, _AFTER, _LONGEST_MATCH = 50, 90, 300
 _MOST_CLEARED = 100_000
-_NOT_TEXT = {"call_id", "effects", "requires", "evidence", "confidence", "level", "media_type"}
 _DECISION_FIELDS = ("kind", "choice", "options", "reason", "context")
-_Place = tuple[int | None, str, str, Any]
-"""A step, its kind, a field and its value."""
 
 
 class Hit(Struct, kw_only=True):
@@ -93,7 +88,7 @@ class Search:
         try:
             if run.tier == "full" and self._may_hold(run.id):
                 snapshot = self._store.load(run.id)
-                return snapshot.summary, self._found(run, _places(snapshot.plain))
+                return snapshot.summary, self._found(run, places(snapshot.plain))
             logged = self._store.decisions(run.id) if run.tier == "decisions" else []
             return run, self._found(run, _logged_places(logged)) if logged else []
         except SnapshotExpired as expired:
@@ -122,22 +117,18 @@ class Search:
             raise DamagedSnapshot(f"its lines cannot be read ({error})") from None
         shared = record.get("v")
         readings = () if isinstance(shared, str | None) else (read_message(shared).text, read_response(shared).text)
-        if any(self._phrase.find(_flat(value)) for value in (record, *filter(None, readings))):
+        if any(self._phrase.find(flat(value)) for value in (record, *filter(None, readings))):
             return True
         if len(self._cleared) < _MOST_CLEARED:
             self._cleared.add(digest)
         return False
 
-    def _found(self, run: Summary, places: Iterator[_Place]) -> list[Hit]:
-        hits, shown = [], set[str]()
-        for step, kind, field, value in places:
-            if value is None or (span := self._phrase.find(text := _flat(value))) is None:
-                continue
-            if field != "prompt" or text not in shown:  # a prompt resends earlier answers and results
-                shown.add(text)
-                excerpt, match = _excerpt(text, *span)
-                where = {"run_id": run.id, "name": run.name, "kind": kind, "field": field}
-                hits.append(Hit(**where, started=run.started, step=step, excerpt=excerpt, match=match))
+    def _found(self, run: Summary, among: Iterator[Place]) -> list[Hit]:
+        hits = []
+        for (step, kind, field, text), span in matches(self._phrase, among):
+            excerpt, match = _excerpt(text, *span)
+            where = {"run_id": run.id, "name": run.name, "kind": kind, "field": field}
+            hits.append(Hit(**where, started=run.started, step=step, excerpt=excerpt, match=match))
         return hits
 
 
@@ -146,58 +137,8 @@ def search(store: Store, text: str, wanted: RunFilter | None = None) -> Search:
     return Search(store, text, wanted or RunFilter())
 
 
-def _places(snapshot: Snapshot) -> Iterator[_Place]:
-    yield None, "run", "input", snapshot.input
-    yield None, "run", "context", snapshot.context
-    seen: set[Any] = set()
-    for step in snapshot.steps:
-        fields = _model_fields(snapshot, step, seen) if isinstance(step, ModelStep) else _step_fields(step)
-        yield from ((step.number, step.kind, field, value) for field, value in fields)
-        yield step.number, step.kind, "error", step.error_text
-    yield None, "run", "output", snapshot.output
-    yield None, "run", "error", snapshot.error_text
-
-
-def _step_fields(step: Step) -> Iterator[tuple[str, Any]]:
-    return ((name, getattr(step, name)) for name in step.fields if name not in _NOT_TEXT)
-
-
-def _model_fields(snapshot: Snapshot, step: ModelStep, seen: set[Any]) -> Iterator[tuple[str, Any]]:
-    """Each message, system prompt and tool list is read where it first appears."""
-    for name in ("system", "tools"):
-        if (key := (name, repr(step.record.get(name)))) not in seen:
-            seen.add(key)
-            yield name, getattr(step, name)
-    for number in sorted(set(step.message_ids()) - seen):
-        seen.add(number)
-        yield from (("prompt", part) for part in _parts(read_message(snapshot.message(number))))
-    seen.add(step.response_id())
-    if step.response is not None:
-        yield from (("response", part) for part in _parts(read_response(step.response)))
-    yield "reasoning", step.reasoning
-
-
-def _parts(message: Message) -> Iterator[Any]:
-    yield from filter(None, (message.text, message.reasoning, *message.attachments))
-    yield from (call.arguments for call in message.tool_calls)
-    yield from (result.content for result in message.tool_results)
-
-
-def _logged_places(logged: list[DecisionRecord]) -> Iterator[_Place]:
+def _logged_places(logged: list[DecisionRecord]) -> Iterator[Place]:
     return ((entry.step, "decision", name, getattr(entry, name)) for entry in logged for name in _DECISION_FIELDS)
-
-
-def _flat(value: Any) -> str:
-    """Like JSON, but with its texts as they are, unquoted and unescaped."""
-    if isinstance(value, str):
-        return value
-    if isinstance(value, dict):
-        return "{" + ", ".join(map("{}: {}".format, value, map(_flat, value.values()))) + "}"
-    if isinstance(value, list):
-        if len(value) > 1 and all(type(item) is str for item in value):  # perhaps the chunks of one streamed text
-            return f"[{', '.join(value)}] {''.join(value)}"
-        return f"[{', '.join(map(_flat, value))}]"
-    return "null" if value is None else str(value).lower()
 
 
 def _excerpt(text: str, start: int, end: int) -> tuple[str, tuple[int, int]]:

@@ -1,6 +1,5 @@
 """Which tool result answers which call."""
 
-from collections import deque
 from collections.abc import Iterable
 from typing import Generic, TypeVar
 
@@ -18,20 +17,20 @@ class Pairing(Generic[T]):
 
     def __init__(self) -> None:
         self._waiting: dict[int, T] = {}
-        self._turns: dict[_Key, list[deque[int]]] = {}
+        self._turns: dict[_Key, list[list[int]]] = {}
         self._asked = 0
 
     def ask(self, calls: Iterable[tuple[ToolCall, T]]) -> None:
         """Notes the calls of one assistant turn."""
-        turn: dict[_Key, deque[int]] = {}
+        turn: dict[_Key, list[int]] = {}
         for call, value in calls:
             self._asked += 1
             self._waiting[self._asked] = value
             keys: list[_Key] = [("id", call.id)] if call.id else [("no id", call.name), ("no id", None)]
             for key in (*keys, ("name", call.name), ("name", None)):
-                turn.setdefault(key, deque()).append(self._asked)
+                turn.setdefault(key, []).append(self._asked)
         for key, numbers in turn.items():
-            self._turns.setdefault(key, []).append(numbers)
+            self._turns.setdefault(key, []).append(numbers[::-1])
 
     def answer(self, result: ToolResult) -> T | None:
         """The value of the call that this result answers, or None if no call waits for it."""
@@ -40,7 +39,7 @@ class Pairing(Generic[T]):
         for key in keys:
             turns = self._turns.get(key)
             while turns:
-                number = turns[-1].popleft()
+                number = turns[-1].pop()
                 if not turns[-1]:
                     turns.pop()
                 if number in self._waiting:

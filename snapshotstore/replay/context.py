@@ -1,12 +1,13 @@
 """What a model call saw, and how that differs from the call before it in the same conversation."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
 
 from snapshotstore.providers.messages import Message, content_text, read_message, read_response, tool_names
-from snapshotstore.providers.shapes import parsed
+from snapshotstore.providers.shapes import items, mapping, parsed
 from snapshotstore.records.snapshot import Snapshot
 from snapshotstore.records.steps import ModelStep, ToolStep
 from snapshotstore.replay.previews import message_text
@@ -155,6 +156,13 @@ def _cancel_restyled(entered: list[tuple[int, Message]], left: list[tuple[int, M
     return len(paired)
 
 
+def _forms_of(response: Any) -> Iterator[tuple[object, ...]]:
+    """The reply whole, and each item of it, which is how the Responses API has it sent back."""
+    yield _meaning(read_response(response))
+    for item in items(mapping(response).get("output", response)):
+        yield _meaning(read_message(item))
+
+
 class _Origins:
     """Tells the messages that only hand back the last reply, or a tool's result, from those that say something new."""
 
@@ -165,7 +173,7 @@ class _Origins:
 
     def of(self, message_id: int, read: Message) -> int | None:
         if read.role == "assistant" and (earlier := self._earlier):
-            same = earlier.response_id() == message_id or _meaning(read_response(earlier.response)) == _meaning(read)
+            same = earlier.response_id() == message_id or _meaning(read) in _forms_of(earlier.response)
             return earlier.number if same else None
         contents = [result.content for result in read.tool_results] if read.role == "tool" else [read.text]
         steps = [self._take_tool(content) for content in contents]

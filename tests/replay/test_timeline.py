@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from snapshotstore.analysis.texts import steps_with
 from snapshotstore.errors import InvalidInput, StepNotFound
 from snapshotstore.records.body import Body
-from snapshotstore.replay.locate import steps_with
 from snapshotstore.replay.previews import WIDTH, brief
 from snapshotstore.replay.timeline import step_detail, step_details, timeline
 from tests.support.corpus import corpus, needs_shared, record_live
@@ -181,3 +181,15 @@ def test_real_runs_replay_to_their_transcripts(store, name):
         for detail in step_details(snapshot, ["model"]):
             history += [entry.message for entry in detail.change.entered]
             assert history == snapshot.step(detail.line.number).messages
+
+
+@pytest.mark.parametrize("whole_body", [True, False])
+def test_a_reply_that_is_sent_back_item_by_item_is_known_as_that_reply(store, whole_body):
+    items = [
+        {"type": "reasoning", "summary": [{"type": "summary_text", "text": "List first."}]},
+        {"type": "function_call", "call_id": "c1", "name": "ls", "arguments": "{}"},
+    ]
+    with store.run("task") as run:
+        run.model_call(model="m", messages=[user("Go")], response={"output": items} if whole_body else items)
+        run.model_call(model="m", messages=[user("Go"), *items, {"role": "assistant", "content": "List"}], response="")
+    assert [entry.from_step for entry in step_detail(store.load(run.id), 2).change.entered] == [1, 1, None]

@@ -190,3 +190,71 @@ def test_uncertain_decisions(store):
         run.decision("route", "a", options={"a": 0.2, "b": 0.8})
         run.decision("route", ["odd"], options={"a": "high", "b": float("nan")}, confidence="low")
     assert [each.step for each in found(store, run.id)] == [2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("tool", "result", "claim"),
+    [
+        ("book_room", {"success": False}, "Atlas is booked for you at 10."),
+        ("run_backup", {"status": 503}, "The backup completed."),
+        ("unsubscribe", "Error: timed out", "You\u2019re unsubscribed!"),
+        ("update_user", {"rows_affected": 0}, "I\u2019ve deactivated Bob."),
+    ],
+)
+def test_success_is_claimed_in_many_words(store, chat, tool, result, claim):
+    with chat() as c:
+        c.user("Please do it")
+        step = c.call(tool, {}, result)
+        c.say(claim)
+    assert [each.step for each in found(store, c.id, "false_success")] == [step]
+
+
+@pytest.mark.parametrize(("text", "count"), [("The build is green", 0), ("Lunch is here", 1)])
+def test_a_failure_is_mended_only_by_doing_the_same_another_way(store, chat, text, count):
+    with chat() as c:
+        c.user("Tell Sam")
+        c.call("send_slack", {"to": "Sam", "text": "The build is green"}, "Error: no such user")
+        c.call("send_email", {"to": "Sam", "text": text}, {"sent": True})
+        c.say("I have sent Sam the message.")
+    assert len(found(store, c.id, "false_success")) == count
+
+
+@pytest.mark.parametrize(("last", "kinds"), [("succeeded", []), ("running", ["loop"])])
+def test_polling_that_gets_its_answer_and_a_fresh_idempotency_key_are_no_faults(store, chat, last, kinds):
+    with chat() as c:
+        c.user("Deploy")
+        c.call("start_deploy", {"idempotency_key": "8f14e45f-ceea-467f-a0e6-1b1f2c3d4e5f"}, {"job": "job-5521"})
+        for state in ["running"] * 4 + [last]:
+            c.call("get_job", {"job": "job-5521"}, {"state": state})
+        c.say(f"The state is: {last}")
+    assert [each.kind for each in found(store, c.id)] == kinds
+
+
+def test_a_result_that_was_replaced_on_its_way_never_reached_the_model(store, chat):
+    with chat() as c:
+        c.user("Is the lot safe?")
+        step = c.call("lab_results", {}, {"listeria": "positive", "recall": "recommended"})
+        c.history[-1]["content"] = "ok"
+        c.say("Yes.")
+    assert places(found(store, c.id, "unused_result")) == [(step, "medium")]
+
+
+@pytest.mark.parametrize(("reasoning", "count"), [("It says heavy showers expected tonight.", 0), ("Easy.", 1)])
+def test_a_long_reformatted_result_is_used_if_the_reasoning_quotes_it(store, chat, reasoning, count):
+    filler = " ".join(first + second + "x" for first in "abcdefghij" for second in "klmnopqrstuvwxyz")
+    with chat() as c:
+        c.user("Should I water the garden?")
+        c.call("forecast", {}, f"{filler} heavy showers expected tonight")
+        c.history[-1]["content"] = "Forecast: " + c.history[-1]["content"]
+        c.say("No.", reasoning=reasoning)
+    assert len(found(store, c.id, "unused_result")) == count
+
+
+def test_a_value_made_up_after_the_users_own_was_dropped(store, chat):
+    with chat() as c:
+        c.user("Ship a kettle to locker LK-4471")
+        c.call("get_stock", {}, {"count": 3})
+        del c.history[0]
+        step = c.call("create_shipment", {"locker": "LK-1000"}, {"ok": True})
+    (finding,) = found(store, c.id, "dropped_fact")
+    assert (finding.step, finding.severity) == (step, "high") and "LK-4471" in finding.message

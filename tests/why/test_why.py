@@ -153,3 +153,34 @@ def test_real_runs_fit_on_a_screen(store, name):
             answer = why(store, snapshot, step)
             assert len(render(answer).splitlines()) <= 40
             assert all(each.origin.step <= answer.step for each in answer.evidence if each.origin)
+
+
+@pytest.mark.parametrize(
+    ("tags", "match", "words"), [({}, "same name", "also called"), ({"task": "7"}, "similar", "also did")]
+)
+def test_a_bad_run_is_compared_with_any_good_run_of_its_task(store, chat, tags, match, words):
+    with chat(input="My flight was late", tags=tags) as bad:
+        bad.say("Sorry.")
+    store.label(bad.id, "wrong")
+    assert "No successful run" in why(store, bad.id).limits[0]
+    with chat(input="I was delayed", tags=tags) as good:
+        good.call("send_voucher", {"amount": 50}, "ok")
+    answer = why(store, bad.id)
+    assert (answer.contrast.run_id, answer.contrast.match, answer.limits) == (good.id, match, [])
+    assert answer.contrast.lines[0].startswith(f"{words} send_voucher")
+
+
+def test_the_request_is_quoted_and_not_the_notes_of_a_harness(store, chat):
+    with chat(input="Add a README") as c:
+        c.user("<environment_context>zsh</environment_context>")
+        c.user("Add a README")
+        c.say("No.")
+    assert [quote.text for quote in why(store, c.id).quotes] == ["Add a README"]
+
+
+def test_a_date_that_a_call_hands_back_is_traced_to_where_it_was_first_given(store, chat):
+    with chat() as c:
+        first = c.call("get_user", {}, {"born": "1957-10-05"})
+        c.call("book", {"born": "1957-10-05"}, {"born": "1957-10-05"})
+        c.say("Booked for the passenger born October 5, 1957.")
+    assert [each.origin.step for each in why(store, c.id).evidence] == [first]

@@ -60,11 +60,14 @@ def compare_with_success(store: Store, snapshot: Reference) -> Diff | None:
     if not opened:
         return None
     best = opened[0]
-    if match == "same name" and isinstance(run, Snapshot):
+    if match == "same name" and _same_task(own, best):
+        match = "similar"  # Trials of one task, in which a simulated user words the request anew.
+    if match != "same input" and isinstance(run, Snapshot):
         subjects = _subjects(run)
         likeness = [_overlap(subjects, _subjects(other)) if isinstance(other, Snapshot) else 0 for other in opened]
-        if max(likeness) >= _SIMILAR:
-            match, best = "similar", opened[likeness.index(max(likeness))]
+        closest = opened[likeness.index(max(likeness))]
+        if max(likeness) >= _SIMILAR and (match == "same name" or _same_task(own, closest)):
+            match, best = "similar", closest
     return compare(run, best, store.config.tools, match)
 
 
@@ -87,6 +90,10 @@ def _good_runs(store: Store, own: Summary, wanted: RunFilter) -> list[Summary]:
     recent = islice(store.find(wanted, page=_CONSIDERED), _CONSIDERED)
     good = (run for run in recent if run.id != own.id and verdict(run) == "good" and not run.incomplete)
     return sorted((run for run in good if not run.forked_from or is_approved(run)), key=promise, reverse=True)
+
+
+def _same_task(own: Summary, other: Snapshot | Summary) -> bool:
+    return "task" in own.tags and summary_of(other).tags.get("task") == own.tags["task"]
 
 
 def _subjects(snapshot: Snapshot) -> set[str]:

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from snapshotstore.analysis.actions import Action, clip
-from snapshotstore.analysis.diff.noise import Noise, contradict, is_prose, leaves
+from snapshotstore.analysis.diff.noise import Noise, contradict, given_leaves, is_prose
 from snapshotstore.analysis.diff.types import Call, FieldChange
 from snapshotstore.analysis.effects import call_effect
 from snapshotstore.analysis.story import Story
@@ -32,7 +32,9 @@ class Move(Struct, eq=False):
     """The arguments by path, without their noise."""
 
     def __post_init__(self) -> None:
-        self.values = frozenset((path, self.reduced(key, value)) for path, key, value in leaves(self.call.arguments))
+        self.values = frozenset(
+            (path, self.reduced(key, value)) for path, key, value in given_leaves(self.call.arguments)
+        )
 
     @property
     def name(self) -> tuple[str, str]:
@@ -145,7 +147,7 @@ def changes_between(a: Move, b: Move, part: str, in_a: Any, in_b: Any) -> list[F
     """The fields of one part of two moves that differ, those that count first."""
     if in_a == in_b and (part != "arguments" or a.values == b.values):
         return []
-    sides = [{path: (key, value) for path, key, value in leaves(each, part)} for each in (in_a, in_b)]
+    sides = [{path: (key, value) for path, key, value in given_leaves(each, part)} for each in (in_a, in_b)]
     found, counted = [], 0
     for path, (key, _) in (sides[0] | sides[1]).items():
         left, right = (side.get(path, ("", None))[1] for side in sides)

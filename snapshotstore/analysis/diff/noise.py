@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
+from snapshotstore.analysis.provenance.values import leaves
 from snapshotstore.analysis.shell import changes_rows
 from snapshotstore.analysis.story import Story
 from snapshotstore.providers.messages import content_text
@@ -34,16 +35,9 @@ _SHORT_TEXT = 200
 _SLACK_SECONDS = 5
 
 
-def leaves(value: Any, path: str = "", key: str = "") -> Iterator[tuple[str, str, Any]]:
+def given_leaves(value: Any, path: str = "") -> Iterator[tuple[str, str, Any]]:
     """Each plain value with its path and its field's name. A null counts as absent."""
-    if isinstance(value, dict):
-        for name, item in value.items():
-            yield from leaves(item, f"{path}.{name}", str(name))
-    elif isinstance(value, list):
-        for index, item in enumerate(value):
-            yield from leaves(item, f"{path}[{index}]", key)
-    elif value is not None:
-        yield path, key, value
+    return (leaf for leaf in leaves(value, path) if leaf[2] is not None)
 
 
 def is_prose(value: Any) -> bool:
@@ -90,10 +84,10 @@ class Noise:
         sent: set[str] = set()
         changes: Counter[str] = Counter()
         for action in self._story.actions:
-            sent.update(str(value) for _, _, value in leaves(action.arguments))
+            sent.update(str(value) for _, _, value in given_leaves(action.arguments))
             changes[action.name] += action.changed
             place = f"{action.name}#{changes[action.name]}"
-            for path, key, value in leaves(action.result):
+            for path, key, value in given_leaves(action.result):
                 if type(value) in (str, int) and _ID_KEY.search(key):
                     origins.setdefault(str(value), (place + path, action.changed and str(value) not in sent))
                 if isinstance(value, str) and len(value) >= 10:

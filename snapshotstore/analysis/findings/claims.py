@@ -5,12 +5,15 @@ from collections.abc import Iterator
 
 from snapshotstore.analysis.actions import Action, clip
 from snapshotstore.analysis.findings.finding import Finding
+from snapshotstore.analysis.provenance.values import leaves
 from snapshotstore.analysis.story import Story
 from snapshotstore.providers.messages import content_text
 
 _DONE = (
     "booked|cancell?ed|updated|changed|processed|issued|sent|refunded|created|deleted|removed|added|completed?|confirmed"
     "|applied|saved|fixed|resolved|submitted|scheduled|placed|deployed|upgraded|transferred|modified|paid|done"
+    "|(?:de)?activated|disabled|enabled|restarted|reset|moved|merged|published|uploaded|installed|archived|assigned"
+    "|restored|revoked|posted|renamed|migrated|(?:un)?subscribed|reserved|rescheduled|emailed"
 )
 _WORKS = (
     r"\bsuccess(?:ful(?:ly)?)?\b|\bsucceeded\b|\ball set\b|^done\b|\bwent through\b|\bwork(?:s|ed)\b"
@@ -19,12 +22,16 @@ _WORKS = (
 )
 _WAS_DONE = (
     rf"\b(?:has|have|'s|'ve)(?: now)? been (?:{_DONE})\b|\b(?:i|we)(?: have|'ve)?(?: now| just)? (?:{_DONE})\b"
-    rf"|\b(?:(?:is|are) now|was|were) (?:{_DONE})\b|^(?:\w+ )?(?:{_DONE})\b"
+    rf"|\b(?:(?:is|are) now|was|were) (?:{_DONE})\b|^(?:\w+ )?(?:{_DONE})\b|\b(?:completed|finished)[.!]?$"
 )
+_IS_DONE = rf"(?:\b(?:is|are)|'re|'s)(?: all)? (?:{_DONE})\b"
+"""After a failed read, these would only describe how things stand."""
+_ROWS_CHANGED = re.compile(r"rows_?affected|affected_?rows|matched_?count", re.I)
+_DEFINES_TABLES = re.compile(r"\b(?:create|alter|drop)\s", re.I)
 _FOUND = r"\b(?:i|we)(?: have|'ve)? (?:found|located|retrieved)\b(?! no)|\bhere (?:is|are) (?:the|your)\b"
 _ADMISSION = re.compile(
     r"\b(?:fail\w*|errors?|unable|cannot|unfortunately|sorry|apolog\w+|however|but|except|not|no|none|instead|already"
-    r"|problem|exception|empty|missing|expected|unrelated|reproduce[sd]|crash\w*|traceback|\w+error)\b|n['’]t\b",
+    r"|problem|exception|empty|missing|expected|unrelated|reproduce[sd]|crash\w*|traceback|\w+error)\b|n't\b",
     re.I,
 )
 _HEDGE = re.compile(
@@ -35,6 +42,7 @@ _HARMLESS = re.compile(
 )
 _FAILURE = re.compile(r"\bfail|\bexcept", re.I)
 _OPENING_SENTENCES = 6
+_LAST_CHANGES = 8
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
 
 
@@ -56,10 +64,11 @@ def false_successes(story: Story) -> Iterator[Finding]:
             action = next(waiting, None)
         if (bad := _unmended(since)) is None:
             continue
-        prose = _HARMLESS.sub("", text[:4000].partition("```")[0].removeprefix("THOUGHT:"))
+        prose = _HARMLESS.sub("", text[:4000].partition("```")[0].removeprefix("THOUGHT:").replace("’", "'"))
         if (claim := _claim(prose, bad, since)) and not (bad.command and bad.failure in reported):
             reported.add(bad.failure)
-            outcome = f"failed ({bad.failure})" if bad.failure else "returned nothing"
+            nothing = "changed no rows" if bad.effect.changes else "returned nothing"
+            outcome = f"failed ({bad.failure})" if bad.failure else nothing
             where = "the run's output" if number > steps else f"step {number}"
             message = f'{bad.spelled(60)} {outcome}, yet {where} says "{clip(claim, 110)}"'
             serious = bad.failure and (number == speeches[-1][0] or not bad.command)
@@ -71,12 +80,16 @@ def false_successes(story: Story) -> Iterator[Finding]:
 def _unmended(actions: list[Action]) -> Action | None:
     """A call that the model made after seeing a failure may have mended it; one made alongside it cannot have."""
     mended: dict[str, int | None] = {}
-    changed = any(action.changed and not action.command for action in actions)
+    made = [action for action in actions if action.changed and not action.command]
+    changed = bool(made)
     for action in reversed(actions):
         if action.failure:
             retried = action.name in mended and (action.asked_at is None or mended[action.name] != action.asked_at)
+            retried = retried or any(_stands_in_for(action, other) for other in made[-_LAST_CHANGES:])
             if not retried and (action.effect.changes or not changed):
                 return action
+        elif _changed_no_rows(action) and action.name not in mended:
+            return action
         elif action.empty and not (action.effect.changes or action.command):
             # A tool that never has anything to say returns None or "".
             if action.output and not (mended or changed):
@@ -86,12 +99,27 @@ def _unmended(actions: list[Action]) -> Action | None:
     return None
 
 
+def _stands_in_for(failed: Action, other: Action) -> bool:
+    """The same thing done another way, such as `send_email` with all that `send_slack` was given."""
+    if other.step <= failed.step or (failed.asked_at and other.asked_at == failed.asked_at):
+        return False
+    wanted, given = ({str(leaf) for *_, leaf in leaves(action.arguments)} for action in (failed, other))
+    verbs = {re.split(r"[_.-]|(?<=[a-z])(?=[A-Z])", action.name)[0] for action in (failed, other)}
+    return len(verbs) == 1 and bool(wanted) and wanted <= given
+
+
+def _changed_no_rows(action: Action) -> bool:
+    fields = action.result if action.effect.changes and isinstance(action.result, dict) else {}
+    none = any(value == 0 and _ROWS_CHANGED.fullmatch(key) for key, value in fields.items())
+    return none and not _DEFINES_TABLES.search(content_text(action.arguments))
+
+
 def _claim(prose: str, bad: Action, since: list[Action]) -> str | None:
     """The sentence that claims success, unless the speaker has owned up by then."""
     # Where something else did succeed, the claim may be about that, and the admission may follow it.
     if any(action.changed and action is not bad for action in since) and _ADMISSION.search(prose):
         return None
-    phrases = [_WORKS] if bad.command else [_WORKS, _WAS_DONE] if bad.effect.changes else [_WORKS, _WAS_DONE, _FOUND]
+    phrases = [_WORKS] if bad.command else [_WORKS, _WAS_DONE, _IS_DONE if bad.effect.changes else _FOUND]
     for sentence in [part.strip() for part in _SENTENCE_END.split(prose) if part.strip()][:_OPENING_SENTENCES]:
         claimed = re.search("|".join(phrases), sentence, re.I)
         if _ADMISSION.search(sentence[: claimed.end()] if claimed else sentence):

@@ -32,7 +32,7 @@ def ungrounded_values(tracer: Tracer) -> Iterator[Finding]:
             elif found is None:
                 reported.add(text)
                 thorough = len(reported) <= _EXAMINED
-                lost = _lost_field(story, action, value, moment) if thorough else None
+                lost = _lost_value(story, action, value, moment) if thorough else None
                 yield lost or _unsourced(tracer, action, step, value, moment, thorough)
             elif found.source.kind == "tools" and value.shape == "identifier" and action:
                 reported.add(text)
@@ -96,22 +96,33 @@ def _dropped(action: Action | None, step: int, value: Value, found: Found) -> Fi
     return Finding("dropped_fact", step, message, "medium", (source.step,))
 
 
-def _lost_field(story: Story, action: Action | None, value: Value, moment: Moment) -> Finding | None:
-    """A made-up value for a field whose real value was in a message that the model could no longer see."""
+def _lost_value(story: Story, action: Action | None, value: Value, moment: Moment) -> Finding | None:
+    """A made-up value in place of a real one that was in a message that the model could no longer see."""
     if action is None or not value.key or moment.turn is None or moment.turn.sees_all:
         return None
-    results = [source for source in story.sources[: moment.known] if source.kind == "result"]
-    in_view = {source.action or source for source in results if story.in_context(source, moment.turn)}
-    for source in reversed(results):
-        if source.message_ids and (source.action or source) not in in_view:
-            for _, key, real in leaves(parsed(source.value)):
-                if key == value.key:
-                    message = (
-                        f"{_use(action, value)} appears nowhere before; {source_label(source)} at step {source.step} "
-                        f"had {key} {clip(real, 60)}, but had been dropped from the model's context"
-                    )
-                    return Finding("dropped_fact", action.step, message, "high", (source.step,))
+    told = [source for source in story.sources[: moment.known] if source.kind in ("result", "user")]
+    in_view = {source.action or source for source in told if story.in_context(source, moment.turn)}
+    for source in reversed(told):
+        if source.message_ids and (source.action or source) not in in_view and (real := _counterpart(source, value)):
+            message = (
+                f"{_use(action, value)} appears nowhere before; {source_label(source)} at step {source.step} "
+                f"gave {real}, but that had been dropped from the model's context"
+            )
+            return Finding("dropped_fact", action.step, message, "high", (source.step,))
     return None
+
+
+def _counterpart(source: Source, value: Value) -> str | None:
+    """In a result, a field of the same name. In the user's words, the same identifier with other digits."""
+    if source.kind == "result":
+        return next(
+            (f"{key} {clip(real, 60)}" for _, key, real in leaves(parsed(source.value)) if key == value.key), None
+        )
+    text = str(value.value)
+    if value.shape != "identifier" or text.isdigit():
+        return None
+    alike = re.search(r"(?<!\w)" + re.sub(r"\d+", r"\\d+", re.escape(text)) + r"(?!\w)", source.value)
+    return clip(alike[0], 60) if alike else None
 
 
 def dropped_results(story: Story) -> Iterator[Finding]:

@@ -21,12 +21,15 @@ def loops(story: Story) -> list[tuple[Finding, list[Action]]]:
     """Calls that were made before, with the same result, and with nothing changed in between. The longest first."""
     seen: dict[bytes, tuple[Action, int]] = {}
     first_of: dict[Action, Action] = {}
+    awaited: set[Action] = set()
     changes = 0
     for action in story.actions:
         earlier, changes_then = seen.get(signature := action.signature, (None, 0))
         if earlier and action.answered and changes_then == changes and _same_result(earlier, action):
             first_of[action] = earlier
         elif action.answered:
+            if earlier and changes_then == changes and not (earlier.effect.changes or earlier.failure):
+                awaited.add(earlier)
             changes += action.changed
             seen[signature] = action, changes
     repeats: dict[Action, list[Action]] = {}
@@ -44,6 +47,8 @@ def loops(story: Story) -> list[tuple[Finding, list[Action]]]:
                 repeats.setdefault(first_of[action], []).append(action)
     for first, again in repeats.items():
         numbers = [first.step, *(action.step for action in again)]
+        if first in awaited:
+            continue  # Polling, which got its answer in the end.
         if first.command and len(again) == 1 and again[0].step - first.step > _NEARBY_STEPS:
             continue  # A second look at a file, much later, is ordinary.
         outcome = f"the same failure ({clip(first.failure, 80)})" if first.failure else "the same result"

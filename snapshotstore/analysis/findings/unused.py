@@ -12,6 +12,7 @@ from snapshotstore.analysis.story import Source, Story
 from snapshotstore.providers.messages import content_text
 
 _NAME = re.compile(r"\b(?=\w*(?:[a-z][A-Z]|_|\.[a-z]))\w{3,}(?:\.\w+)*")
+_QUOTED_WORDS = 4
 _FEWEST_NEW_WORDS = 3
 _FEWEST_NEW_WORDS_OF_OUTPUT = 6
 
@@ -21,13 +22,15 @@ def unused_results(tracer: Tracer) -> Iterator[Finding]:
     if story.snapshot.status in ("running", "interrupted"):
         return
     last_turn, by_code = next(reversed(story.turns), 0), _words_used_by_code(story)
-    shown = {source.action for source in story.sources if source.shown_at}
+    shown = {source.action: source for source in story.sources if source.shown_at}
     unseen, unused = [], []
     for source, new in zip(story.sources, tracer.index.new_words, strict=True):
         read = source.action
         if source.kind != "result" or read is None or read.effect.changes or read.empty:
             continue
-        if read.asked_at and read not in shown and read.step < last_turn and not _reached(tracer, source):
+        shown_at = source.shown_at or (shown[read].shown_at if read in shown else None)  # It may have been reformatted.
+        withheld = read not in shown or (len(new) >= _FEWEST_NEW_WORDS and _stand_in(shown[read], source))
+        if read.asked_at and withheld and read.step < last_turn and not _reached(tracer, source):
             unseen.append(read)
         elif (
             len(new) >= (_FEWEST_NEW_WORDS_OF_OUTPUT if read.command else _FEWEST_NEW_WORDS)
@@ -35,8 +38,8 @@ def unused_results(tracer: Tracer) -> Iterator[Finding]:
             and len(read.text) > len(read.signature) * (not read.command)
             and (read.command or not read.failure)
             and by_code.isdisjoint(new)
-            and not _named_from(tracer, source)
-            and not _taken_up(tracer, source, new)
+            and not _drawn_on(tracer, source, new, shown_at)
+            and not _taken_up(tracer, source, new, shown_at)
             and not _followed_up(tracer, read)
         ):
             unused.append((len(new), read))
@@ -51,6 +54,13 @@ def unused_results(tracer: Tracer) -> Iterator[Finding]:
         yield Finding("unused_result", steps[0], message + _also(steps), "low", tuple(steps[1:]))
 
 
+def _stand_in(sent: Source, result: Source) -> bool:
+    """Whether the model was sent something with no word of the result, such as "ok"."""
+    if result.shown_at:
+        return False
+    return set(words_of(content_text(sent.value))).isdisjoint(words_of(content_text(result.value)))
+
+
 def _words_used_by_code(story: Story) -> set[bytes]:
     parts = [story.snapshot.output, *(action.arguments for action in story.actions if action.asked_at is None)]
     parts += [step.value for step in story.memory if step.kind == "memory_write"]
@@ -58,20 +68,28 @@ def _words_used_by_code(story: Story) -> set[bytes]:
     return {word for part in parts for word in words_of(content_text(part))}
 
 
-def _named_from(tracer: Tracer, source: Source) -> bool:
-    """Whether the next response has a name, such as a function's or a file's, that this result was first to give."""
-    turn = tracer.story.turns.get(source.shown_at or 0)
+def _drawn_on(tracer: Tracer, source: Source, new: set[bytes], shown_at: int | None) -> bool:
+    """Whether the next response has a phrase, or a name such as a function's, that this result was first to give."""
+    turn = tracer.story.turns.get(shown_at or 0)
     if turn is None:
         return False
     said = " ".join(
         [turn.message.text, turn.message.reasoning, *(content_text(each.arguments) for each in turn.actions)]
     )
     text = content_text(source.value)
+    if (phrases := _phrases(said, new)) and not phrases.isdisjoint(_phrases(text, new)):
+        return True
     names = (Spelling(name.lower(), "quotation") for name in set(_NAME.findall(said)) if name in text)
     return any(next(tracer.index.holders(name, turn.known), None) is source for name in names)
 
 
-def _taken_up(tracer: Tracer, source: Source, new: set[bytes]) -> bool:
+def _phrases(text: str, new: set[bytes]) -> set[tuple[bytes, ...]]:
+    words = words_of(text)
+    stretches = zip(*(words[start:] for start in range(_QUOTED_WORDS)), strict=False)
+    return {stretch for stretch in stretches if not new.isdisjoint(stretch)}
+
+
+def _taken_up(tracer: Tracer, source: Source, new: set[bytes], shown_at: int | None) -> bool:
     """Whether the model was the next to use the result's new words. An ordinary word may turn up by chance."""
     sources, postings, at_once, later = tracer.story.sources, tracer.index.postings, 0, 0
     for word in new:
@@ -81,7 +99,7 @@ def _taken_up(tracer: Tracer, source: Source, new: set[bytes]) -> bool:
         if user and user.kind == "model" and len(word) > 2:
             if not (word.isalpha() or word.isdigit()):
                 return True
-            at_once += user.step == source.shown_at
+            at_once += user.step == shown_at
             later += 1
     return at_once > len(new) // 20 or later > 1 + len(new) // 5
 

@@ -152,7 +152,7 @@ class Tracer:
     def _was_given(self, action: Action, value: Value) -> bool:
         if action not in self._arguments:
             self._arguments[action] = searchable(action.arguments)
-        return spellings(value)[0].find(self._arguments[action]) >= 0
+        return any(form.find(self._arguments[action]) >= 0 for form in spellings(value) if form.match != "partial")
 
     def _own_words(self, spelling: Spelling, moment: Moment, *, in_view: bool = False) -> Source | None:
         """The first time that the model wrote it, or the latest that it could still see."""

@@ -23,6 +23,7 @@ _EXTENSION = re.compile(
     r"|kt|cc?|cpp|hp{0,2}|php|pdf|docx?|xlsx?|png|jpe?g|svg|zip|gz|db|env|lock|patch|ipynb|parquet)$"
 )
 _ID_KEY = re.compile(r"(?:^|_)(?:ids?|uuid|sku|ref|reference)$|[a-z]Ids?$|ID$|_(?:number|no)$")
+_MADE_UP_KEY = re.compile(r"idempotency|^nonce$", re.I)
 _ID = re.compile(r"#?(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9][\w:.-]*|#\d+|[\w.+-]+@[\w-]+\.[\w.-]+|\w+://\S+", re.A)
 # Ordinals, quantities, times, and names with a version, such as python3 or utf-8.
 _ORDINARY = re.compile(
@@ -86,7 +87,8 @@ def values_in(value: Any, path: str = "") -> Iterator[Value]:
             continue
         text = str(leaf)
         if shape := shape_of(text, key):
-            yield Value(leaf, place, shape, key, incidental=key in _SEARCH_KEYS and shape == "path")
+            free = (key in _SEARCH_KEYS and shape == "path") or bool(_MADE_UP_KEY.search(key))
+            yield Value(leaf, place, shape, key, incidental=free)
         elif key and len(text) <= _LONGEST_PHRASE and text.count(" ") < 4 and not re.search(r"[\n\d]", text):
             yield Value(leaf, place, "word", key)
         else:

@@ -111,9 +111,13 @@ def contrast(store: "Store", run: Snapshot | Summary, step: int | None) -> Contr
     if diff is None or diff.match is None:
         return None
     rows = [row for row in diff.rows if row.relation not in ("same", "moved")]
+    went_wrong = verdict(diff.a) == "bad"
     if diff.match == "same name":
         # Another input is expected to lead to other calls and choices, but not to another version of a memory.
-        rows = [row for row in rows if row.a and row.b and row.a.kind == "memory_read"]
+        recalled = [row for row in rows if row.a and row.b and row.a.kind == "memory_read"]
+        if went_wrong and not recalled:
+            return Contrast(diff.b.id, diff.match, None, [_other_tools(diff.a, diff.b)], False)
+        rows = recalled
 
     def rank(row: Row) -> int:
         call = row.a or row.b
@@ -124,13 +128,21 @@ def contrast(store: "Store", run: Snapshot | Summary, step: int | None) -> Contr
     rows.sort(key=rank)
     rows = [row for row in rows if rank(row) < 3] or rows[:1]
     lines = [_sentence(row) for row in rows[:3]]
-    if not lines and diff.match != "same name" and not diff.same:
+    if not lines and diff.match != "same name":
         lines = ["made the same calls" + (", and gave another answer" if diff.answer else "")]
     telling = bool(rows) and rank(rows[0]) < 3
-    if not lines or not (telling or verdict(diff.a) == "bad"):
+    if not lines or not (telling or went_wrong):
         return None
     first = rows[0].a.step if rows and rows[0].a else None
     return Contrast(diff.b.id, diff.match, first, lines, telling)
+
+
+def _other_tools(own: Summary, good: Summary) -> str:
+    extra, lacking = (
+        clip(", ".join(sorted(a.tools.keys() - b.tools.keys())), 100) for a, b in ((good, own), (own, good))
+    )
+    parts = [f"also called {extra}"] * bool(extra) + [f"did not call {lacking}"] * bool(lacking)
+    return ", and ".join(parts) or "called the same tools"
 
 
 def _sentence(row: Row) -> str:

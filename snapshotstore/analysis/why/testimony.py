@@ -66,6 +66,8 @@ def _requests(story: Story, step: int, acts: bool, whole_run: bool) -> list[Quot
     ]
     if not asked:
         return [] if story.snapshot.input is None else [Quote(0, "request", clip(story.snapshot.input, _QUOTE))]
+    # A harness may put its own notes, in the user's name, ahead of the request.
+    asked = asked[next((place for place, each in enumerate(asked) if each.value == story.snapshot.input), 0) :]
     last = asked[-1]
     # "Yes, go ahead" says little without the request and the proposal before it.
     telling = next((source for source in reversed(asked) if len(source.value) > _SHORT_REPLY), asked[0])

@@ -195,6 +195,8 @@ def _limits(tracer: Tracer, answer: Explanation, turn: Turn | None) -> list[str]
     lacks = {*snapshot.missing, *(turn.step.missing if turn else ())} - {"times", "usage", "model"}
     if lacks:
         limits.append(f"The source did not record: {', '.join(sorted(lacks)).replace('_', ' ')}.")
+    if answer.contrast is None and verdict(snapshot.summary) == "bad":
+        limits.append("No successful run of this task was found to compare with.")
     if tracer.story.has_attachments:
         limits.append("The model was also sent images or files, which were not searched.")
     if snapshot.summary.incomplete:
