@@ -28,7 +28,8 @@ def serving(store, tokens=None):
     from snapshotstore.server.serving import address_of, listen, server_for
 
     with listen("127.0.0.1", 0) as listener:
-        server, address = server_for(create_app(store, tokens)), address_of(listener)
+        app = create_app(store, tokens)
+        server, address = server_for(app), address_of(listener)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         while not server.started and thread.is_alive():
@@ -38,3 +39,4 @@ def serving(store, tokens=None):
         finally:
             server.should_exit = server.force_exit = True
             thread.join(30)
+            app.state.ingest.close()

@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, structs
 
 from snapshotstore.agent_tools.confinement import confined
-from snapshotstore.agent_tools.paging import Answer, bad_cursor, compact, fit, numbered, page, position, text_page
+from snapshotstore.agent_tools.paging import Answer, compact, fit, numbered, page, position, text_page
 from snapshotstore.analysis.diff import compare_with_success, diff
+from snapshotstore.analysis.run_list import cursor_after, position_of
 from snapshotstore.analysis.search import search
 from snapshotstore.analysis.sessions import SessionView, session_view
 from snapshotstore.analysis.story import actions
@@ -16,7 +17,6 @@ from snapshotstore.analysis.why import why
 from snapshotstore.errors import InvalidInput, RunNotFound, SnapshotExpired, SnapshotStoreError
 from snapshotstore.records.jsonio import to_json
 from snapshotstore.records.summary import Summary
-from snapshotstore.records.times import from_micros, to_micros
 from snapshotstore.replay.timeline import step_detail, step_lines
 from snapshotstore.store import Store
 
@@ -81,7 +81,7 @@ class AgentTools:
     ) -> Answer:
         """List recorded runs, newest first. A run is one task of an agent. Start here to find a run's id."""
         wanted = self._store.filter(name=name, status=status, session=session, label=label, since=since)
-        found = self._store.find(wanted, before=_before(cursor), page=limit + 1)
+        found = self._store.find(wanted, before=position_of(cursor), page=limit + 1)
         return page({}, "runs", _after_each_other(found, cursor), self._budget, limit)
 
     def get_agent_run_events(
@@ -178,18 +178,6 @@ def _set_fields(line: Any) -> Answer:
 
 
 def _after_each_other(runs: Iterator[Summary], cursor: str | None) -> Iterator[tuple[str, Answer]]:
-    """A cursor is the place of the run before, so that new runs do not shift the pages."""
     for run in runs:
         yield cursor or "", _brief(run)
-        started, created, run_id = run.position
-        cursor = f"{to_micros(started)}.{to_micros(created)}.{run_id}"
-
-
-def _before(cursor: str | None) -> Any:
-    if not cursor:
-        return None
-    try:
-        started, created, run_id = cursor.split(".")
-        return from_micros(int(started)), from_micros(int(created)), f"{int(run_id, 16):032x}"
-    except (ValueError, OverflowError):
-        raise bad_cursor(cursor) from None
+        cursor = cursor_after(run)

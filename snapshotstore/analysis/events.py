@@ -19,7 +19,6 @@ from snapshotstore.records.steps import LEVELS, EventStep
 from snapshotstore.records.summary import Summary
 from snapshotstore.records.times import utc_now
 from snapshotstore.storage.tailing import EventTail
-from snapshotstore.storage.tombstones import Tombstones
 from snapshotstore.store import Store
 
 log = logging.getLogger("snapshotstore")
@@ -88,9 +87,9 @@ def _text(value: Any) -> str:
 
 
 def _event(run: Summary, number: int, at: datetime | None, level: Any, channel: Any, summary: Any, data: Any) -> Event:
-    place = (None, None, None) if run.diagnostics else (run.id, number, run.name)
+    run_id, step, name = (None, None, None) if run.diagnostics else (run.id, number, run.name)
     words = _text(level or "info"), _text(channel or ""), _text(summary or "")
-    return Event(f"{run.id}-{number}", at or run.started, *words, data, *place, run.session)
+    return Event(f"{run.id}-{number}", at or run.started, *words, data, run_id, step, name, run.session)
 
 
 def _stored_events(store: Store, run_id: str) -> list[Event]:
@@ -229,7 +228,7 @@ class Follower:
     def _release(self) -> list[Event]:
         if not self._waiting:
             return []
-        tombstones, now = Tombstones(self._store.vault.archive), self._store.now()
+        tombstones, now = self._store.reader.tombstones(), self._store.now()
         runs = {run.id: run for run, _ in self._waiting}
         kept = {run.id for run in runs.values() if run.tier_at(now) == "full" and not tombstones.covering(run)}
         ready = [event for run, event in self._waiting if run.id in kept]

@@ -60,13 +60,17 @@ def serve_command(store: Store, host: str | None, port: int | None, only_tokens:
     config = store.config.server
     with listen(host or config.host, config.port if port is None else port) as listener:
         new, tokens = not has_token(store), load_tokens(store)
-        server = server_for(create_app(store, tokens, host=host))
+        app = create_app(store, tokens, host=host)
+        server = server_for(app)
         settle_in()
         if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
             click.echo("Tokens and runs travel unencrypted; put a TLS proxy in front of this server.", err=True)
         # uvicorn raises a signal again once it has stopped, and the jobs and the store must still be closed then.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, server.handle_exit)
-        with contextlib.nullcontext() if store.config.read_only else start_scheduler(store):
+        with contextlib.ExitStack() as background:
+            if not store.config.read_only:
+                background.enter_context(start_scheduler(store))
+                background.enter_context(contextlib.closing(app.state.ingest)).merge_soon()
             click.echo(_greeting(store, address_of(listener), tokens, new=new))
             return server.run([listener])

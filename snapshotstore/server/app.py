@@ -4,15 +4,16 @@ from importlib.metadata import version
 from typing import Any
 
 from anyio import CapacityLimiter
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi.openapi.utils import get_openapi
 
-from snapshotstore.server import otlp, runs_api, store_api, stream
+from snapshotstore.server import metrics, otlp, runs_api, store_api, stream
 from snapshotstore.server.answers import SCHEMAS, gives
 from snapshotstore.server.dashboard import pages, run_pages
 from snapshotstore.server.guard import Guard
 from snapshotstore.server.ingest import Ingest
 from snapshotstore.server.metrics import Traffic
+from snapshotstore.server.parameters import WithoutBlanks, known_parameters
 from snapshotstore.server.problems import Problem, handle_problems
 from snapshotstore.server.tokens import Tokens, load_tokens
 from snapshotstore.store import Store
@@ -53,9 +54,11 @@ def create_app(store: Store, tokens: Tokens | None = None, *, host: str | None =
     state.health = None, True
     state.ingest_threads = CapacityLimiter(8)  # its own, so that a flood of spans leaves threads for the pages
     for router in (runs_api.router, store_api.router):
-        app.include_router(router, responses=_REFUSALS)
+        app.include_router(router, responses=_REFUSALS, dependencies=[Depends(known_parameters)])
+    app.include_router(metrics.router, responses=_REFUSALS)
     for router in (otlp.router, stream.router, pages.router, run_pages.router):
         app.include_router(router)
     handle_problems(app)
+    app.add_middleware(WithoutBlanks)
     app.add_middleware(Guard, tokens or load_tokens(store), host or config.host, config.allowed_hosts, state.traffic)
     return app

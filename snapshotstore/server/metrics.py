@@ -1,13 +1,22 @@
-"""The store's state in Prometheus's text format. No label holds recorded text."""
+"""Health, and the store's state in Prometheus's text format. No label holds recorded text."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
+
 from snapshotstore.analysis.alerts import current_alerts
-from snapshotstore.errors import StoreUnavailable
+from snapshotstore.errors import SnapshotStoreError, StoreUnavailable
 from snapshotstore.jobs import all_jobs
 from snapshotstore.retention.schedule import job_statuses
+from snapshotstore.server.answers import answer, gives
+from snapshotstore.server.parameters import TheStore
 from snapshotstore.store import Store
+
+router = APIRouter(tags=["monitoring"])
+_HEALTH_SECONDS = 2
 
 
 class Traffic:
@@ -16,6 +25,16 @@ class Traffic:
     def __init__(self) -> None:
         self.responses: Counter[int] = Counter()
         self.spans: Counter[str] = Counter(accepted=0, rejected=0)
+
+
+def _is_up(store: Store) -> bool:
+    try:
+        store.vault.catalog.runs.next_due()
+        store.vault.objects.identity()
+        store.vault.confirm_archive()
+    except (SnapshotStoreError, OSError):
+        return False
+    return True
 
 
 def _family(name: str, meaning: str, values: float | Mapping[str, float], label: str = "") -> Iterator[str]:
@@ -45,9 +64,9 @@ def _of_store(store: Store) -> Iterator[str]:
     yield from _family("job_last_failed", "Whether each job's last run failed.", failed, "job_name")
 
 
-def exposition(store: Store, traffic: Traffic, followers: int) -> str:
+def _exposition(store: Store, traffic: Traffic, followers: int) -> str:
     try:
-        lines = list(_of_store(store))
+        lines = list(_of_store(store)) if _is_up(store) else []
     except StoreUnavailable:
         lines = []
     responses = {str(status): count for status, count in sorted(dict(traffic.responses).items())}
@@ -56,3 +75,22 @@ def exposition(store: Store, traffic: Traffic, followers: int) -> str:
     lines += _family("spans_total", "Spans sent over OTLP.", dict(traffic.spans), "outcome")
     lines += _family("event_followers", "Open WebSockets.", followers)
     return "".join(lines)
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+def metrics(request: Request, store: TheStore) -> Response:
+    """In Prometheus's text format."""
+    state = request.app.state
+    return Response(_exposition(store, state.traffic, len(state.hub.clients)), media_type="text/plain; version=0.0.4")
+
+
+@router.get("/health", responses=gives(dict[str, str]), openapi_extra={"security": []})
+def health(request: Request, store: TheStore) -> Response:
+    """Needs no token, so it names no cause, and asks the store at most every two seconds."""
+    checked, healthy = request.app.state.health
+    if checked is None or time.monotonic() - checked > _HEALTH_SECONDS:
+        request.app.state.health = time.monotonic(), healthy
+        request.app.state.health = time.monotonic(), (healthy := _is_up(store))
+    if not healthy:
+        raise StoreUnavailable("the archive or the catalog does not answer; `snapstore check` names the cause")
+    return answer({"status": "ok"})

@@ -1,22 +1,18 @@
-"""What routes are given: the store, and the filters that choose runs."""
+"""What routes are given: the store, and the filters that choose runs and events."""
 
-import re
-from itertools import islice
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal
 
-from fastapi import Depends, Path, Query
-from msgspec import structs
+from fastapi import Depends, Path, Query, Request
+from fastapi.dependencies.models import Dependant
 from starlette.requests import HTTPConnection
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from snapshotstore.analysis.sessions import family
-from snapshotstore.errors import InvalidInput, RunNotFound
+from snapshotstore.analysis.events import EventFilter, levels_from
+from snapshotstore.errors import InvalidInput
 from snapshotstore.records.filters import RunFilter
-from snapshotstore.records.summary import STATUSES, Summary
-from snapshotstore.records.times import from_micros, to_micros
-from snapshotstore.storage.catalog.index import Position
+from snapshotstore.records.summary import STATUSES
 from snapshotstore.store import Store
 
-_CURSOR = r"(-?\d{1,16})\.(-?\d{1,16})\.([0-9a-f]{32})"
 _TIME = "An age such as 2h, or an ISO 8601 time, UTC by default."
 
 
@@ -42,59 +38,58 @@ def _run_filter(
     since: Annotated[str | None, Query(description=_TIME)] = None,
     until: Annotated[str | None, Query(description=_TIME)] = None,
 ) -> RunFilter:
-    """An empty value, as a form sends it, is no condition."""
     tags: dict[str, str] = {}
-    for pair in filter(None, tag or ()):
+    for pair in tag or ():
         key, equals, value = pair.partition("=")
         if not equals or tags.setdefault(key, value) != value:
             raise InvalidInput(f"tag {pair!r}: write KEY=VALUE, with each key once")
     given = {"name": name, "status": status, "label": label, "correlation_id": correlation_id}
     given |= {"session": session_id, "since": since, "until": until}
     given["parent_id"] = parent_run_id and store.reader.resolve(parent_run_id)
-    return store.filter(tags=tags, **{key: value or None for key, value in given.items()})
+    return store.filter(tags=tags, **given)
 
 
 Wanted = Annotated[RunFilter, Depends(_run_filter)]
 
 
-class RunPage(NamedTuple):
-    runs: list[Summary]
-    cursor: str | None
-    """Gives the next page, if there is one."""
-
-
-def _position(cursor: str) -> Position:
-    if not (match := re.fullmatch(_CURSOR, cursor, re.ASCII)):
-        raise InvalidInput("that is not a cursor; pass the last page's X-Next-Cursor unchanged")
-    return from_micros(int(match[1])), from_micros(int(match[2])), match[3]
-
-
-def run_page(
-    store: Store,
-    wanted: RunFilter,
-    limit: int,
-    cursor: str | None,
-    family_session: str | None = None,
+def _event_filter(
+    store: TheStore,
+    wanted: Wanted,
+    channel: Annotated[list[str] | None, Query(description="May be repeated.")] = None,
+    level: Annotated[list[Level] | None, Query(description="Exactly this level. May be repeated.")] = None,
+    min_level: Level | None = None,
+    q: Annotated[str | None, Query(description="Text in the summary or the data.")] = None,
     run_id: str | None = None,
-) -> RunPage:
-    before = _position(cursor) if cursor else None
-    if family_session or run_id:
-        runs = _named(store, run_id) if run_id else []
-        if family_session:
-            wanted, named = structs.replace(wanted, session=None), {run.id for run in runs}
-            runs = [run for run in family(store, family_session) if not run_id or run.id in named]
-        runs = [run for run in runs if wanted.matches(run) and (not before or run.position < before)]
-        runs.sort(key=lambda run: run.position, reverse=True)
-    else:
-        runs = list(islice(store.find(wanted, before=before, page=limit + 1), limit + 1))
-    if len(runs) <= limit:
-        return RunPage(runs, None)
-    started, created, last = runs[limit - 1].position
-    return RunPage(runs[:limit], f"{to_micros(started)}.{to_micros(created)}.{last}")
+) -> EventFilter:
+    if level and min_level:
+        raise InvalidInput("give level or min_level, not both")
+    levels = tuple(level or levels_from(min_level))
+    run_id = store.reader.resolve(run_id) if run_id else None
+    return EventFilter(runs=wanted, run_id=run_id, channels=tuple(channel or ()), levels=levels, text=q)
 
 
-def _named(store: Store, run_id: str) -> list[Summary]:
-    try:
-        return [store.summary(run_id)]
-    except RunNotFound:
-        return []
+WantedEvents = Annotated[EventFilter, Depends(_event_filter)]
+
+
+def _query_names(asker: Dependant) -> set[str]:
+    return {field.alias for field in asker.query_params}.union(*map(_query_names, asker.dependencies))
+
+
+async def known_parameters(request: Request) -> None:
+    """A misspelt filter would otherwise be no filter, and give every run."""
+    known = _query_names(request.scope["route"].dependant)
+    if unknown := sorted(request.query_params.keys() - known):
+        choice = f"use {', '.join(sorted(known))}" if known else "this route takes none"
+        raise InvalidInput(f"there is no parameter {unknown[0][:80]!r}; {choice}")
+
+
+class WithoutBlanks:
+    """A parameter without a value, as a form or a URL template sends it, counts as left out."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if query := scope.get("query_string"):
+            scope["query_string"] = b"&".join(pair for pair in query.split(b"&") if pair.partition(b"=")[2])
+        await self._app(scope, receive, send)

@@ -1,9 +1,11 @@
 """Every refusal and failure, in the form that its route's clients read: JSON, an OTLP status or a page."""
 
 from typing import Any
+from urllib.parse import quote
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
 from msgspec import Struct
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
@@ -13,6 +15,7 @@ from snapshotstore.records.summary import DecisionRecord, Summary
 from snapshotstore.server.answers import answer
 from snapshotstore.server.dashboard.rendering import problem_page
 from snapshotstore.server.otlp import TRACES_PATH, status_response
+from snapshotstore.server.traces import successor
 
 _API_PREFIXES = ("/v1/", "/health", "/metrics", "/openapi.json")
 # The first class that fits decides.
@@ -58,7 +61,18 @@ def refuse(
     return response
 
 
+def _to_successor(request: Request) -> Response | None:
+    """A URL of a trace's run still works after late spans have superseded that run."""
+    asked = request.path_params.get("run_id", "")
+    if not (later := successor(request.app.state.store, asked)):
+        return None
+    path, query = request.scope["path"].replace(asked, later, 1), request.url.query
+    return RedirectResponse(quote(path) + (query and f"?{query}"), 307)
+
+
 def _failed(request: Request, error: Any) -> Response:
+    if isinstance(error, errors.RunNotFound) and (redirect := _to_successor(request)):
+        return redirect
     if isinstance(error, HTTPException):
         return refuse(request, error.status_code, str(error.detail), dict(error.headers or {}))
     if isinstance(error, RequestValidationError):

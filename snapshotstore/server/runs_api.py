@@ -7,13 +7,14 @@ from fastapi import APIRouter, Body, Query, Request, Response
 from snapshotstore.analysis.diff import Diff, diff
 from snapshotstore.analysis.findings import Finding, find
 from snapshotstore.analysis.ledger import Ledger, ledger
+from snapshotstore.analysis.run_list import run_page
 from snapshotstore.analysis.why import Explanation, why
 from snapshotstore.records.summary import Summary
 from snapshotstore.replay.opened import OpenedRun
 from snapshotstore.replay.timeline import StepDetail, StepLine, step_detail, timeline
 from snapshotstore.retention.marks import HoldResult
 from snapshotstore.server.answers import answer, gives
-from snapshotstore.server.parameters import RunId, TheStore, Wanted, run_page
+from snapshotstore.server.parameters import RunId, TheStore, Wanted
 from snapshotstore.server.problems import Problem
 
 router = APIRouter(prefix="/v1/agent-runs", tags=["runs"])

@@ -1,31 +1,26 @@
-"""The API's routes across runs: sessions, decisions, diagnostics, search, alerts and the store's own state."""
+"""The API's routes across runs: sessions, decisions, diagnostics, search, alerts, holds and jobs."""
 
-import time
 from itertools import islice
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Query, Request, Response
-from fastapi.responses import PlainTextResponse
+from fastapi import APIRouter, Query, Response
 from msgspec import Struct, structs
 
 from snapshotstore.analysis.alerts import Alert, current_alerts
 from snapshotstore.analysis.decisions import Decision, decisions
-from snapshotstore.analysis.events import Event, EventFilter, events, levels_from
+from snapshotstore.analysis.events import Event, events
 from snapshotstore.analysis.search import Hit, SearchCounts, search
 from snapshotstore.analysis.sessions import Cue, SessionView, session_view
-from snapshotstore.errors import InvalidInput, SnapshotStoreError, StoreUnavailable
 from snapshotstore.records.filters import RunFilter
 from snapshotstore.records.summary import Summary
 from snapshotstore.retention.stats import Stats
 from snapshotstore.server.answers import answer, gives
-from snapshotstore.server.metrics import exposition
-from snapshotstore.server.parameters import Level, TheStore, Wanted
+from snapshotstore.server.parameters import TheStore, Wanted, WantedEvents
 from snapshotstore.storage.catalog.history import JobRun
 from snapshotstore.store import Store
 
 router = APIRouter(tags=["store"])
 Limit = Annotated[int, Query(ge=1, le=200)]
-_HEALTH_SECONDS = 2
 
 
 class Found(Struct):
@@ -38,25 +33,6 @@ def found(store: Store, text: str, wanted: RunFilter, limit: int) -> Found:
     searching = search(store, text, wanted)
     hits = list(islice(searching, limit + 1))
     return Found(hits[:limit], len(hits) > limit, searching.counts)
-
-
-def _event_filter(
-    store: TheStore,
-    wanted: Wanted,
-    channel: Annotated[list[str] | None, Query(description="May be repeated.")] = None,
-    level: Annotated[list[Level] | None, Query(description="Exactly this level. May be repeated.")] = None,
-    min_level: Level | None = None,
-    q: Annotated[str | None, Query(description="Text in the summary or the data.")] = None,
-    run_id: str | None = None,
-) -> EventFilter:
-    if level and min_level:
-        raise InvalidInput("give level or min_level, not both")
-    levels = tuple(level or levels_from(min_level))
-    run_id = store.reader.resolve(run_id) if run_id else None
-    return EventFilter(runs=wanted, run_id=run_id, channels=tuple(filter(None, channel or ())), levels=levels, text=q)
-
-
-WantedEvents = Annotated[EventFilter, Depends(_event_filter)]
 
 
 @router.get("/v1/sessions/{session_id:path}/observability", responses=gives(SessionView))
@@ -74,7 +50,7 @@ def run_cue_ledger(store: TheStore, session_id: str) -> Response:
 @router.get("/v1/decisions", responses=gives(list[Decision]))
 def list_decisions(store: TheStore, wanted: Wanted, kind: str | None = None, limit: Limit = 50) -> Response:
     """The decision log across runs, newest first."""
-    return answer(decisions(store, wanted, kind or None, limit=limit))
+    return answer(decisions(store, wanted, kind, limit=limit))
 
 
 @router.get("/v1/diagnostics", responses=gives(list[Event]))
@@ -94,7 +70,7 @@ def search_runs(store: TheStore, wanted: Wanted, q: Annotated[str, Query(min_len
 @router.get("/v1/alerts", responses=gives(list[Alert]))
 def list_alerts(store: TheStore, name: str | None = None, series: bool = False, limit: Limit = 50) -> Response:
     """As the alert job left them: those that are firing, then those resolved."""
-    return answer(current_alerts(store, name=name or None, series=series, limit=limit))
+    return answer(current_alerts(store, name=name, series=series, limit=limit))
 
 
 @router.get("/v1/holds", responses=gives(list[Summary]))
@@ -113,31 +89,3 @@ def get_stats(store: TheStore) -> Response:
 def list_job_runs(store: TheStore, limit: Limit = 50) -> Response:
     """The runs of the recurring jobs, newest first."""
     return answer(store.vault.catalog.history.job_runs(limit=limit))
-
-
-@router.get("/metrics", response_class=PlainTextResponse)
-def metrics(request: Request, store: TheStore) -> Response:
-    """In Prometheus's text format."""
-    state = request.app.state
-    return Response(exposition(store, state.traffic, len(state.hub.clients)), media_type="text/plain; version=0.0.4")
-
-
-@router.get("/health", responses=gives(dict[str, str]), openapi_extra={"security": []})
-def health(request: Request, store: TheStore) -> Response:
-    """Needs no token, so it names no cause, and asks the store at most every two seconds."""
-    checked, healthy = request.app.state.health
-    if checked is None or time.monotonic() - checked > _HEALTH_SECONDS:
-        request.app.state.health = time.monotonic(), healthy
-        request.app.state.health = time.monotonic(), (healthy := _answers(store))
-    if not healthy:
-        raise StoreUnavailable("the archive or the catalog does not answer; `snapstore check` names the cause")
-    return answer({"status": "ok"})
-
-
-def _answers(store: Store) -> bool:
-    try:
-        store.vault.catalog.runs.next_due()
-        store.vault.objects.identity()
-    except (SnapshotStoreError, OSError):
-        return False
-    return True

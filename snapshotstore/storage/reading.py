@@ -121,6 +121,7 @@ class Reader:
         run_id = self.resolve(reference)
         found = self.locate(run_id, whole=whole)
         if found is None:
+            self._vault.confirm_archive()
             raise self._not_found(run_id)
         if self._is_erased(found):
             raise RunNotFound(f"run {run_id[:12]} was erased; `snapstore ls` lists the runs that remain")
@@ -193,6 +194,7 @@ class Reader:
             some = ", ".join(run_id[: max(12, len(prefix) + 4)] for run_id in sorted(matches)[:3])
             raise AmbiguousId(f"{reference!r} starts several run ids ({some}); give more of the id")
         if not matches:
+            vault.confirm_archive()
             raise self._not_found(reference)
         return matches.pop()
 

@@ -124,7 +124,7 @@ class Vault:
         return catalog
 
     def confirm_archive(self) -> None:
-        """Before an upload. A folder that is not mounted looks like an empty archive, and would swallow the runs."""
+        """Before an upload, or calling a run missing. A folder that is not mounted looks like an empty archive."""
         if self.indexed:
             with contextlib.suppress(CatalogUnavailable):  # uploads do not wait for the catalog
                 catalog = self.catalog

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
@@ -14,11 +15,11 @@ from textual.message import Message
 from textual.widget import Widget
 from textual.widgets import Static
 
+from snapshotstore.analysis.texts import steps_with
 from snapshotstore.cli import overview, text
 from snapshotstore.cli.rows import Row
 from snapshotstore.cli.step_detail import detail_rows
-from snapshotstore.errors import RunNotFound
-from snapshotstore.replay.locate import steps_with
+from snapshotstore.errors import RunNotFound, StoreUnavailable
 from snapshotstore.replay.opened import OpenedRun
 from snapshotstore.replay.previews import brief
 from snapshotstore.replay.timeline import step_detail, step_line
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
 Mode = Literal["step", "why", "diff", "tokens", "cues"]
 FOLLOW_SECONDS = 0.4
+RECHECK_SECONDS = 3.0
 _WHOLE_RUN_ANSWERS = {"diff": answers.diff, "tokens": answers.tokens}
 
 
@@ -103,6 +105,7 @@ class RunScreen(View):
         self._show_pane()
         self.call_after_refresh(self._study)
         self.set_interval(FOLLOW_SECONDS, self._follow)
+        self.set_interval(RECHECK_SECONDS, self._recheck)
         if self._first_search:
             self._search(self._first_search)
 
@@ -287,6 +290,20 @@ class RunScreen(View):
     def _follow(self) -> None:
         if not self.is_working("load"):
             self._load(self.opened.renewed)
+
+    def _recheck(self) -> None:
+        """An erasure, a hold or a label shows only in the archive, so that is asked less often."""
+        opened = self.opened
+
+        def current() -> OpenedRun:
+            with contextlib.suppress(StoreUnavailable):
+                now, shown = opened.store.summary(opened.reference), opened.summary
+                if (now.tier, now.hold, now.label) != (shown.tier, shown.hold, shown.label):
+                    return OpenedRun(opened.store, opened.reference)
+            return opened
+
+        if not opened.is_file and not self.is_working("load"):
+            self._load(current)
 
     def action_reload(self) -> None:
         self._load(partial(OpenedRun, self.opened.store, self.opened.reference))

@@ -13,6 +13,7 @@ from textual.widgets import Static
 
 from snapshotstore.cli import overview, text
 from snapshotstore.cli.rows import Row, rows_of
+from snapshotstore.errors import RunNotFound
 from snapshotstore.records.filters import RunFilter
 from snapshotstore.records.summary import Summary
 from snapshotstore.replay.opened import OpenedRun
@@ -73,8 +74,24 @@ class RunsScreen(View):
         self._keep_current()
 
     def _keep_current(self) -> None:
-        if self.is_active and not self._wanted and not self.is_working("list"):
+        if not self.is_active or self.is_working("list"):
+            return
+        if not self._wanted:
             self.action_reload()
+        elif (chosen := self.chosen) and not self.is_working("recheck"):
+            # A search is not repeated unasked, unless what the pane shows has expired or been erased.
+            self.in_background("recheck", partial(self._is_kept, chosen), self._search_again_unless)
+
+    def _search_again_unless(self, kept: bool) -> None:
+        if not kept:
+            self.pane.show(list)
+            self.action_reload()
+
+    def _is_kept(self, run: Summary) -> bool:
+        try:
+            return self._store.summary(run.id).tier == run.tier
+        except RunNotFound:
+            return False
 
     @property
     def chosen(self) -> Summary | None:
@@ -195,9 +212,9 @@ class RunsScreen(View):
             self.app.push_screen(RunsScreen(self._store, self._run_screen, around=run, family=True))
 
     def action_search(self) -> None:
-        self.ask("Find runs that hold:", self._search, self._wanted)
+        self.ask("Find runs that hold:", self.search, self._wanted)
 
-    def _search(self, wanted: str) -> None:
+    def search(self, wanted: str) -> None:
         self._wanted, self._limit = wanted, _PAGE
         self.top.update(Text("Searching…", "dim"))
         self.action_reload()
@@ -206,7 +223,7 @@ class RunsScreen(View):
         if self._cues:
             self.action_cues()
         elif self._wanted:
-            self._search("")
+            self.search("")
         elif len(self.app.screen_stack) > 2:
             self.app.pop_screen()
         elif self._is_family:

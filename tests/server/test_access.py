@@ -9,7 +9,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from snapshotstore.errors import ConfigError
-from snapshotstore.server import otlp, runs_api, store_api
+from snapshotstore.server import metrics, otlp, runs_api, store_api
 from snapshotstore.server.dashboard import pages, run_pages
 from tests.support.servers import wait_until
 
@@ -19,7 +19,7 @@ def bearer(token):
 
 
 def every_route(run_id):
-    routers = (runs_api.router, store_api.router, otlp.router, pages.router, run_pages.router)
+    routers = (runs_api.router, store_api.router, metrics.router, otlp.router, pages.router, run_pages.router)
     found = [(method, route.path) for router in routers for route in router.routes for method in route.methods]
     found += [("GET", "/openapi.json"), ("GET", "/no-such-page")]
     return [(method, re.sub("{.*?}", run_id, path)) for method, path in found if path != "/health"]

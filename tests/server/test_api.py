@@ -146,3 +146,23 @@ def test_bad_input_gets_a_message_that_names_the_cause(store, api, tmp_path, mon
         response = api.get(path)
         assert (response.status_code, words in response.json()["message"]) == (status, True), response.text
     assert api.get("/runs/other.jsonl.zst").status_code == 404
+
+
+def test_a_blank_parameter_is_left_out_and_an_unknown_one_refused(store, api):
+    populate(store)
+    for path in ("decisions?name=&kind=&limit=", "diagnostics?name=&channel=&level=&q=", "agent-runs?tag=&limit="):
+        assert api.get(f"/v1/{path}").json() == api.get(f"/v1/{path.partition('?')[0]}").raise_for_status().json() != []
+    refused = api.get("/v1/agent-runs?session=support-desk")
+    assert (refused.status_code, "session_id" in refused.json()["message"]) == (422, True)
+
+
+def test_an_archive_folder_that_is_no_longer_mounted_is_not_an_empty_one(store, api):
+    run_id = populate(store).bad
+    (store.home / "archive").rename(store.home / "away")
+    for path in (f"agent-runs/{run_id}", f"agent-runs/{run_id[:8]}/why", "decisions", "diagnostics", "search?q=refund"):
+        refused = api.get(f"/v1/{path}")
+        assert (refused.status_code, "mount" in refused.text) == (503, True), path
+    assert api.get("/health").status_code == 503
+    assert "snapstore_store_up 0" in api.get("/metrics").text
+    (store.home / "away").rename(store.home / "archive")
+    assert api.get(f"/v1/agent-runs/{run_id}").status_code == 200

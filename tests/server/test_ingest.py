@@ -15,7 +15,9 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcess
 
 from snapshotstore import Store
 from snapshotstore.formats.importers.otlp import decode_request, trace_drafts, traces
+from snapshotstore.server.traces import LONG_STEPS
 from tests.support.corpus import SHARED, needs_shared
+from tests.support.servers import wait_until
 
 TRACE = "ab" * 16
 PROTOBUF = {"Content-Type": "application/x-protobuf"}
@@ -105,7 +107,8 @@ def test_spans_may_come_late_twice_out_of_order_and_at_once(store, api):
     send(api, tool(8))
     assert [(run.label, run.tool_calls) for run in store.runs()] == [("wrong", 7)]
     assert store.summary(before.id[:12]).tool_calls == 7
-    assert "tool8" in api.get(f"/runs/{before.id}").text
+    for path in (f"/runs/{before.id}", f"/v1/agent-runs/{before.id}/trace?start=2"):
+        assert "tool8" in api.get(path, follow_redirects=True).text
 
 
 def test_two_servers_of_one_store_lose_no_span(make_store, serve):
@@ -172,9 +175,48 @@ def test_an_erased_trace_does_not_come_back(store, api, chosen):
     session = {"gen_ai.conversation.id": "s1"}
     send(api, tool(2, **session))
     store.erase(**chosen)
-    for spans in ([tool(2, **session)], [AGENT, tool(3, **session)]):
+    for spans in ([tool(4)], [tool(2, **session)], [AGENT, tool(3, **session)]):
         assert "erased" in send(api, *spans)["partialSuccess"]["errorMessage"]
     assert store.runs() == []
+
+
+@pytest.mark.parametrize("earlier", [[], [tool(2, '{"who": "planted-marker"}')]])
+def test_a_trace_that_names_its_session_after_the_erasure_is_erased_then(store, api, earlier):
+    send(api, *earlier)
+    store.erase(session="s1")
+    for late in (span(1, {"gen_ai.operation.name": "invoke_agent", "gen_ai.conversation.id": "s1"}), tool(3)):
+        assert "erased" in send(api, late)["partialSuccess"]["errorMessage"]
+    assert store.runs() == []
+    assert b"planted-marker" not in stored_bytes(store.home)
+
+
+@pytest.mark.parametrize("then", ["root", "pause", "restart", "erasure", "hold"])
+def test_a_long_trace_is_not_rewritten_for_each_batch(make_store, serve, serve_command, clock, then):
+    store = make_store(clock=clock)
+    api, last = serve(store), LONG_STEPS + 5
+    send(api, *map(tool, range(2, last)))
+    [first] = store.runs()
+    if then == "hold":
+        first = store.summary(store.hold(first.id).run_id)
+    for number in (last, last + 1, last):
+        assert send(api, tool(number, '{"who": "planted-marker", "password": "hunter2hunter2"}')) == {}
+    assert store.runs() == [first]
+    assert b"planted-marker" in stored_bytes(store.home / "archive")
+    assert b"hunter2" not in stored_bytes(store.home)
+    if then == "erasure":
+        store.erase(first.id)
+        assert b"planted-marker" not in stored_bytes(store.home)
+        return
+    if then == "root":
+        send(api, AGENT)
+    elif then == "restart":
+        serve_command()  # by this store's clock, which stands still, its own server never finds them due
+    else:
+        clock.advance(seconds=5)
+    wait_until(lambda: not store.runs(name="parked spans", diagnostics=True))
+    [merged] = wait_until(lambda: len(runs := store.runs(held=False)) == 1 and runs)
+    assert merged.tool_calls == last
+    assert store.load(merged.id).steps[-1].masked
 
 
 def test_refusals_follow_the_specification(make_store, serve):

@@ -196,3 +196,18 @@ def test_an_empty_store(store):
         await user.sees("No runs yet")
 
     drive(script, store)
+
+
+@pytest.mark.parametrize("place", ["run", "search"])
+def test_an_erased_run_leaves_the_screen(store, runs, monkeypatch, place):
+    monkeypatch.setattr(run_module, "RECHECK_SECONDS", 0.2)
+
+    async def script(user):
+        await user.sees("headphones")
+        if place == "search":
+            await user.enters("slash", "4631")
+            await user.sees("1 run with", "headphones")
+        store.erase(runs.bad)
+        await user.sees(without=["headphones"])
+
+    drive(script, store, runs.bad if place == "run" else None)

@@ -9,6 +9,7 @@ from fastapi.responses import RedirectResponse
 from snapshotstore.analysis.alerts import current_alerts
 from snapshotstore.analysis.decisions import decisions
 from snapshotstore.analysis.events import CHANNELS, events
+from snapshotstore.analysis.run_list import run_page
 from snapshotstore.analysis.sessions import depths, session_view
 from snapshotstore.errors import InvalidInput
 from snapshotstore.jobs import all_jobs
@@ -17,8 +18,8 @@ from snapshotstore.records.summary import STATUSES
 from snapshotstore.retention.schedule import job_statuses
 from snapshotstore.server.dashboard.charts import alert_chart
 from snapshotstore.server.dashboard.rendering import link, render, static_files
-from snapshotstore.server.parameters import TheStore, Wanted, run_page
-from snapshotstore.server.store_api import WantedEvents, found
+from snapshotstore.server.parameters import TheStore, Wanted, WantedEvents
+from snapshotstore.server.store_api import found
 
 router = APIRouter(include_in_schema=False)
 _RUNS, _HITS, _DECISIONS, _EVENTS, _ALERTS = 50, 100, 100, 200, 30

@@ -19,7 +19,6 @@ from snapshotstore.replay.timeline import step_detail, step_lines
 from snapshotstore.server.dashboard.charts import token_bars
 from snapshotstore.server.dashboard.pages import page
 from snapshotstore.server.dashboard.values import Painter
-from snapshotstore.server.ingest import STEM
 from snapshotstore.server.parameters import TheStore
 from snapshotstore.store import Store
 
@@ -32,15 +31,7 @@ Kinds = Annotated[list[str] | None, Query(alias="kind")]
 
 
 def _opened(store: TheStore, run_id: str) -> OpenedRun:
-    """A link to a trace's run still works after late spans have superseded that run."""
-    run_id = store.reader.resolve(run_id)
-    try:
-        return OpenedRun(store, run_id)
-    except RunNotFound as missing:
-        try:
-            return OpenedRun(store, run_id[:STEM])
-        except RunNotFound:
-            raise missing from None
+    return OpenedRun(store, store.reader.resolve(run_id))
 
 
 Opened = Annotated[OpenedRun, Depends(_opened)]

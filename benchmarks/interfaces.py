@@ -1,0 +1,299 @@
+"""Every feature through every interface that has it, on both kinds of store, at the usual size and at ten times it.
+
+The usual store has 40 runs of the corpus, and the run that is opened, explained, compared, held, imported or exported
+has 60 steps. A search finds nothing, and so reads every run. A sweep downgrades as many runs as the store has. HTTP
+imports OTLP in batches of 20 spans. A command's time includes starting Python; the other interfaces are warm.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import json
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import httpx
+
+from benchmarks.browser import serving
+from benchmarks.corpus import corpora, parser, print_table, record_live
+from benchmarks.first_screen import record
+from snapshotstore import Store, diff, why
+from snapshotstore.agent_tools import AgentTools
+from snapshotstore.analysis.decisions import decisions
+from snapshotstore.analysis.events import events
+from snapshotstore.analysis.search import search
+from snapshotstore.formats.exporting import Selection, write_file
+from snapshotstore.formats.importing import import_files
+from snapshotstore.formats.places import inputs_at
+from snapshotstore.replay.timeline import timeline
+from snapshotstore.server.tokens import load_tokens
+from snapshotstore.tui.app import Debugger
+from tests.support.servers import Minio, Postgres
+
+FEATURES = ("list", "replay", "why", "diff", "search", "decisions", "events", "hold", "sweep", "import", "export")
+RUNS, STEPS, BATCH = 40, 60, 20
+ABSENT = "no run holds this sentence"
+_AWS = {"AWS_ACCESS_KEY_ID": "testkey", "AWS_SECRET_ACCESS_KEY": "testsecret", "AWS_DEFAULT_REGION": "us-east-1"}
+
+
+class Scene:
+    """A filled store, and what the features that use something up need anew."""
+
+    def __init__(self, store, sources, scale):
+        self.store, self.sources, self.scale = store, sources, scale
+        for source in itertools.islice(itertools.cycle(sources), RUNS * scale):
+            record_live(store, source)
+        for number in range(RUNS * scale):
+            with store.run("triage") as run:
+                run.decision("routing", choice="refund", options={"refund": 0.9, "escalate": 0.1})
+                run.event("workflow", f"ticket {number} routed")
+        self.other, self.run = (record(store, sources[first:], STEPS * scale) for first in (1, 0))
+        self.file = store.home.parent / "trace.json"
+        self.exported = store.home.parent / "run.jsonl"
+
+    def prepare(self, feature):
+        if feature == "hold":
+            self.store.release(self.run)
+        elif feature == "sweep":
+            with Store(self.store.home, clock=lambda: datetime.now(UTC) - timedelta(days=4)) as earlier:
+                for source in itertools.islice(itertools.cycle(self.sources), RUNS * self.scale):
+                    record_live(earlier, source | {"messages": source["messages"][:6]})
+                earlier.flush()
+        elif feature == "import":
+            self.spans = self._trace()
+            self.file.write_text(json.dumps(otlp_request(self.spans)))
+
+    def _trace(self):
+        """Tool spans with the corpus's texts, and last their root, as an exporter sends them."""
+        texts = (str(message["content"]) for source in itertools.cycle(self.sources) for message in source["messages"])
+        trace, start, count = secrets.token_hex(16), time.time_ns(), STEPS * self.scale
+
+        def span(number, parent, **named):
+            return {
+                "traceId": trace,
+                "spanId": f"{number:016x}",
+                "parentSpanId": parent,
+                "startTimeUnixNano": str(start + number * 1000),
+                "endTimeUnixNano": str(start + number * 1000 + 500),
+                "attributes": [{"key": f"gen_ai.{k}", "value": {"stringValue": v}} for k, v in named.items()],
+            }
+
+        tool = {"operation.name": "execute_tool", "tool.name": "look"}
+        calls = [span(n + 2, f"{1:016x}", **tool, **{"tool.call.result": next(texts)}) for n in range(count)]
+        return [*calls, span(1, "", **{"operation.name": "invoke_agent"})]
+
+    def time(self, calls, repeat):
+        """The best of `repeat`, but once for a feature that needs preparing."""
+        for feature, call in calls.items():
+            times = []
+            for _ in range(1 if feature in ("sweep", "import") else repeat):
+                self.prepare(feature)
+                started = time.perf_counter()
+                call()
+                times.append(time.perf_counter() - started)
+            yield feature, min(times)
+
+
+def otlp_request(spans):
+    return {"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}
+
+
+def library(scene):
+    store, run = scene.store, scene.run
+
+    def sweep():
+        assert store.sweep().downgraded
+
+    def import_trace():
+        assert import_files(store, inputs_at([scene.file], outside=store.home)).runs
+
+    calls = {
+        "list": lambda: store.runs(limit=50),
+        "replay": lambda: timeline(store.load(run)),
+        "why": lambda: why(store, run),
+        "diff": lambda: diff(store, run, scene.other),
+        "search": lambda: list(search(store, ABSENT)),
+        "decisions": lambda: decisions(store, store.filter(), limit=50),
+        "events": lambda: events(store),
+        "hold": lambda: store.hold(run),
+        "sweep": sweep,
+        "import": import_trace,
+        "export": lambda: write_file(Selection(store, [run]), scene.exported),
+    }
+    yield from scene.time(calls, 2)
+
+
+def command_line(scene):
+    def command(*arguments, code=0):
+        def call():
+            start = [sys.executable, "-m", "snapshotstore", "--home", scene.store.home]
+            done = subprocess.run([*start, *arguments], capture_output=True, text=True, check=False)
+            assert done.returncode == code, (arguments, done.stderr)
+
+        return call
+
+    calls = {
+        "list": command("ls", "--limit", "50"),
+        "replay": command("replay", scene.run, "--plain"),
+        "why": command("why", scene.run),
+        "diff": command("diff", scene.run, scene.other),
+        "search": command("search", ABSENT, code=1),
+        "decisions": command("decisions"),
+        "events": command("events"),
+        "hold": command("hold", scene.run),
+        "sweep": command("sweep"),
+        "import": command("import", scene.file),
+        "export": command("export", scene.run, "-o", scene.exported),
+    }
+    yield from scene.time(calls, 1)
+
+
+def debugger(scene):
+    """From a key to its answer in the pane. The diff includes finding a good run to compare with."""
+    app, times = Debugger(scene.store), {}
+
+    async def until(condition):
+        deadline = time.monotonic() + 60
+        while not condition():
+            assert time.monotonic() < deadline, "the debugger did not answer"
+            await asyncio.sleep(0.002)
+
+    async def timed(feature, act, condition):
+        started = time.perf_counter()
+        act()
+        await until(condition)
+        times[feature] = time.perf_counter() - started
+
+    def idle(job):
+        return lambda: not app.screen.is_working(job)
+
+    async def drive():
+        async with app.run_test(size=(80, 24)) as pilot:
+            listing = app.screen
+            await until(lambda: listing.runs)
+            listing.picker.go([run.id for run in listing.runs].index(scene.run))
+            await pilot.pause(0.1)
+            await until(idle("preview"))
+            await timed("list", listing.action_reload, idle("list"))
+            await timed("replay", listing.on_picker_chosen, lambda: app.screen is not listing and app.screen.is_mounted)
+            await pilot.pause()
+            await until(idle("study"))
+            for mode in ("why", "diff"):
+                await timed(mode, lambda mode=mode: app.screen.action_mode(mode), idle("answer"))
+                assert app.screen.mode == mode
+            await app.pop_screen()
+            await timed("search", lambda: listing.search(ABSENT), lambda: listing.runs == [])
+
+    asyncio.run(drive())
+    yield from times.items()
+
+
+def http(scene):
+    tokens, run = load_tokens(scene.store), f"/v1/agent-runs/{scene.run}"
+    headers = {"Authorization": f"Bearer {tokens.admin}"}
+    with (
+        serving(scene.store, tokens) as address,
+        httpx.Client(base_url=address, headers=headers, timeout=120, trust_env=False) as client,
+    ):
+
+        def request(path, method="GET"):
+            return lambda: client.request(method, path).raise_for_status()
+
+        def ingest():
+            for start in range(0, len(scene.spans), BATCH):
+                assert client.post("/v1/traces", json=otlp_request(scene.spans[start : start + BATCH])).json() == {}
+
+        calls = {
+            "list": request("/v1/agent-runs"),
+            "replay": request(f"{run}/events?limit=1000"),
+            "why": request(f"{run}/why"),
+            "diff": request(f"{run}/diff/{scene.other}"),
+            "search": request(f"/v1/search?q={ABSENT}"),
+            "decisions": request("/v1/decisions"),
+            "events": request("/v1/diagnostics"),
+            "hold": request(f"{run}/hold", "PUT"),
+            "import": ingest,
+        }
+        yield from scene.time(calls, 2)
+
+
+def agent_tools(scene):
+    """Each answer's first page."""
+    tools = AgentTools(scene.store)
+    calls = {
+        "list": lambda: tools.list_agent_runs(limit=50),
+        "replay": lambda: tools.get_agent_run_events(scene.run),
+        "why": lambda: tools.explain_step(scene.run),
+        "diff": lambda: tools.diff_runs(scene.run, scene.other),
+        "search": lambda: tools.search_runs(ABSENT),
+    }
+    yield from scene.time(calls, 2)
+
+
+INTERFACES = {"Debugger": debugger, "Agent tools": agent_tools, "HTTP": http, "Library": library, "CLI": command_line}
+
+
+@contextlib.contextmanager
+def folder_settings():
+    yield lambda: ""
+
+
+@contextlib.contextmanager
+def server_settings():
+    os.environ.update(_AWS, AWS_EC2_METADATA_DISABLED="true")
+    with Minio() as minio, Postgres() as postgres:
+        yield (
+            lambda: (
+                f"archive.url = 's3://{minio.new_bucket()}'\narchive.endpoint_url = '{minio.endpoint}'\n"
+                f"catalog.url = '{postgres.new_database()}'\n"
+            )
+        )
+
+
+STORES = {"folder": folder_settings, "servers": server_settings}
+
+
+@contextlib.contextmanager
+def new_store(settings):
+    with tempfile.TemporaryDirectory() as folder:
+        (home := Path(folder, "home")).mkdir()
+        (home / "config.toml").write_text(f"retention.auto = false\n{settings}")
+        with Store(home) as store:
+            yield store
+
+
+def main():
+    arguments = parser(__doc__)
+    arguments.add_argument("--store", choices=STORES, help="only SQLite with a folder, or only PostgreSQL with MinIO")
+    options, times = arguments.parse_args(), defaultdict(list)
+    for name in [name for name in os.environ if name.startswith(("SNAPSTORE_", "AWS_"))]:
+        del os.environ[name]
+    mixed = itertools.zip_longest(*corpora(options.corpus).values())
+    sources = [source for group in mixed for source in group if source]
+    stores = [options.store] if options.store else list(STORES)
+    for kind in stores:
+        with STORES[kind]() as settings:
+            for scale in (1, 10):
+                with new_store(settings()) as store:
+                    scene = Scene(store, sources, scale)
+                    for interface, measure in INTERFACES.items():
+                        for feature, seconds in measure(scene):
+                            times[feature, kind, interface].append(f"{seconds * 1000:,.0f}")
+    columns = ["Library", "CLI", "Debugger", "HTTP", "Agent tools"]
+    rows = [
+        [feature, kind, *(" / ".join(times[feature, kind, interface]) for interface in columns)]
+        for kind in stores
+        for feature in FEATURES
+    ]
+    print_table(["ms: usual / ten times", "Store", *columns], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,202 @@
+"""Turns a trace's spans into its run.
+
+The spans are kept inside the run, so they are masked, made durable, expired and erased as the run is, with or without
+a server. Spans that come later are merged with them into a new run, which supersedes the old. That costs as much as
+the whole trace, so a batch for a long trace is first parked in a small unlisted run, and merged with others later.
+"""
+
+import contextlib
+from collections import deque
+from datetime import timedelta
+
+from snapshotstore.errors import (
+    DamagedSnapshot,
+    InvalidInput,
+    RunHeld,
+    RunNotFound,
+    SnapshotExpired,
+    SnapshotStoreError,
+)
+from snapshotstore.formats.importers import genai
+from snapshotstore.formats.importers.common import content_id, word
+from snapshotstore.formats.importers.otlp import Span, trace_drafts
+from snapshotstore.records.drafts import RunDraft
+from snapshotstore.records.filters import RunFilter
+from snapshotstore.records.summary import Summary
+from snapshotstore.records.times import from_micros, utc_now
+from snapshotstore.retention.intake import supersede
+from snapshotstore.server.pieces import kept_spans, marked, piece
+from snapshotstore.storage.tombstones import Tombstone, write_tombstones
+from snapshotstore.store import Store
+
+MOST_SPANS = 100_000
+_STEM = 20
+"""The runs that one trace makes as it grows share so many digits of their ids."""
+LONG_STEPS = 100
+_WAIT_PER_STEP, _LONGEST_WAIT = timedelta(milliseconds=20), timedelta(minutes=1)
+_PUSHED, _PARKED = "otlp-http:", "parked spans"
+_ERASED = "the trace's run was erased"
+_NO_SUMMARY = {"decisions": "0s", "summary_after_downgrade": "0s"}
+# A user's own masking pattern, such as one for card numbers, must not make two traces look alike.
+_AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
+_AS_DIGITS = {letter: digit for digit, letter in _AS_LETTERS.items()}
+Refusals = dict[str, str]
+"""Why, by trace id."""
+
+
+def store_traces(store: Store, arrived: dict[str, list[Span]]) -> tuple[Refusals, bool]:
+    """Also says whether spans were parked. A trace that is given without spans has its parked ones merged."""
+    refusals: Refusals = {}
+    drafts: list[RunDraft] = []
+    parked, erasures = False, _Erasures(store)
+    for trace_id, spans in arrived.items():
+        try:
+            erasures.check_id(trace_id)
+            states = _states(store, trace_id)
+            if spans and (resting := _resting(store, states)) and all(span.parent_id for span in spans):
+                _park(store, trace_id, spans, resting)
+                parked = True
+            elif draft := _next_state(store, trace_id, spans, states):
+                erasures.check_draft(draft, states)
+                drafts.append(draft)
+        except SnapshotExpired:
+            refusals[trace_id] = "the trace's run is past its deadline, so nothing can be added to it"
+        except (InvalidInput, DamagedSnapshot) as error:
+            refusals[trace_id] = str(error)
+        except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
+            # One sender's strange spans must not fail the other requests that are written with them.
+            refusals[trace_id] = f"its attributes cannot be read as a run ({type(error).__name__})"
+    return refusals | _add(store, drafts), parked
+
+
+def parked_traces(store: Store) -> dict[str, bool]:
+    """The ids of the traces that have parked spans, each with whether it is time to merge them."""
+    sources = {run.source or "" for run in store.find(RunFilter(name=_PARKED, diagnostics=True)) if not run.held}
+    trace_ids = (source.removeprefix(_PUSHED).translate(_AS_DIGITS) for source in sources if source.startswith(_PUSHED))
+    return {trace_id: _resting(store, _states(store, trace_id)) is None for trace_id in trace_ids}
+
+
+def successor(store: Store, run_id: str) -> str | None:
+    """The run that superseded this one."""
+    with contextlib.suppress(SnapshotStoreError):
+        if len(run_id) > _STEM and (later := store.summary(run_id[:_STEM])).source and not later.id.startswith(run_id):
+            return later.id
+    return None
+
+
+def _source(trace_id: str) -> str:
+    return _PUSHED + trace_id.translate(_AS_LETTERS)
+
+
+def _stem(trace_id: str) -> str:
+    return content_id(_source(trace_id))[:_STEM]
+
+
+def _states(store: Store, trace_id: str) -> list[Summary]:
+    return list(store.find(RunFilter(source=_source(trace_id), diagnostics=True)))
+
+
+def _resting(store: Store, states: list[Summary]) -> Summary | None:
+    """The trace's run, if it is long and was written a short while ago. The longer it is, the longer it rests."""
+    run = max((run for run in states if not run.diagnostics), key=lambda run: run.steps, default=None)
+    if run is None or run.tier != "full" or not LONG_STEPS <= run.steps < MOST_SPANS:
+        return None
+    age = store.now() - (run.imported_at or run.started)
+    return run if timedelta() <= age < min(run.steps * _WAIT_PER_STEP, _LONGEST_WAIT) else None
+
+
+def _park(store: Store, trace_id: str, spans: list[Span], run: Summary) -> None:
+    """As the run's child, so that erasing the run erases them."""
+    for alone in trace_drafts(spans):
+        deque(alone.steps, 0)  # spans that cannot be read are refused now, and do not spoil the merge
+    draft = _placeholder(spans)
+    draft.name, draft.session, draft.tags = _PARKED, run.session or draft.session, dict(run.tags)
+    draft.source, draft.ancestors = _source(trace_id), (run.id,)
+    draft.pieces = (piece(span, store.recording.recorder.masker) for span in spans)
+    store.recording.add(draft, _NO_SUMMARY)  # `store.add` would supersede the run
+
+
+def _next_state(store: Store, trace_id: str, arrived: list[Span], states: list[Summary]) -> RunDraft | None:
+    """None if the stored run already has every span."""
+    spans, unheld, masked = dict[str, Span](), 0, False
+    for run in states:
+        with contextlib.suppress(RunNotFound):
+            for span, was_masked in kept_spans(store.load(run.id)):
+                spans[span.span_id], masked = span, masked or was_masked
+            unheld += not run.held
+    known = len(spans)
+    for span in arrived:
+        spans.setdefault(span.span_id, span)
+    if len(spans) == known and unheld < 2 and not any(run.ancestors and not run.held for run in states):
+        return None
+    if arrived and len(spans) > MOST_SPANS:
+        raise InvalidInput(f"a trace can have at most {MOST_SPANS:,} spans; start a trace for each task")
+    ordered = [spans[span_id] for span_id in sorted(spans)]
+    draft = next(iter(trace_drafts(ordered)), None) or _placeholder(ordered)
+    # From the ids alone, which masking leaves as they were, so that a repeated request makes the same run.
+    draft.id = _stem(trace_id) + content_id(sorted(spans))[_STEM:]
+    draft.source, draft.correlation_id = _source(trace_id), trace_id
+    draft.pieces = (piece(span, store.recording.recorder.masker) for span in ordered)
+    if masked:
+        draft.steps = marked(draft.steps)
+    return draft
+
+
+def _placeholder(spans: list[Span]) -> RunDraft:
+    """For a trace that so far has no model, tool or agent in it, and may never have."""
+    session = next(filter(None, (word(genai.session_of(span)) for span in spans)), None)
+    start = min(span.start for span in spans) // 1000
+    started = from_micros(start) if start else None
+    return RunDraft(name="spans", steps=(), hidden=True, session=session, started=started, imported_from="otlp")
+
+
+def _add(store: Store, drafts: list[RunDraft]) -> Refusals:
+    """Returns once the drafts, and whatever was parked, are in the archive."""
+    refusals: Refusals = {}
+
+    def refuse(draft: RunDraft, error: InvalidInput) -> None:
+        refusals[draft.correlation_id or ""] = str(error)
+
+    by_id = {draft.id: draft for draft in drafts}
+    added = store.add([draft for draft in drafts if not draft.hidden], on_invalid=refuse)
+    if hidden := [draft for draft in drafts if draft.hidden]:
+        added += store.add(hidden, retention=_NO_SUMMARY, on_invalid=refuse)
+    for result in added:
+        draft = by_id[result.run_id]
+        if result.outcome == "erased":
+            refusals[draft.correlation_id or ""] = _ERASED
+        elif result.outcome == "present":  # an earlier attempt stopped before it had ended the older states
+            supersede(store.vault, result.run_id, draft.source or "")
+    return refusals
+
+
+class _Erasures:
+    """Keeps erased traces from coming back."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, tombstones = store, store.reader.tombstones().all.copy()
+        self._stems = {tombstone.run_id[:_STEM] for tombstone in tombstones if tombstone.run_id}
+        self._selectors = [tombstone for tombstone in tombstones if not tombstone.run_id]
+
+    def check_id(self, trace_id: str) -> None:
+        if _stem(trace_id) in self._stems:
+            raise InvalidInput(_ERASED)
+
+    def check_draft(self, draft: RunDraft, states: list[Summary]) -> None:
+        """An erased session or tag may be used again, but not by a trace that was under way at the time.
+
+        Often only the root span, which comes last, names the session. The erasure then missed the earlier spans.
+        """
+        if not self._selectors or draft.started is None:
+            return
+        facets = set(self._store.filter(session=draft.session, tags=draft.tags).facets())
+        erased = [each for each in self._selectors if draft.started <= each.at and facets.issuperset(each.parts)]
+        if not erased:
+            return
+        for run in states:
+            if not any(tombstone.names(run) for tombstone in erased):  # else it was spared, being held
+                with contextlib.suppress(RunHeld, RunNotFound):
+                    self._store.erase(run.id)
+        if draft.id and not states:
+            write_tombstones(self._store.vault.archive, [Tombstone(utc_now(), (draft.id,))], [])
+        raise InvalidInput(_ERASED)
