@@ -8,10 +8,14 @@ from collections.abc import AsyncIterator, Callable, Generator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Protocol
 
+from snapshotstore.records.steps import Tokens
+
 if TYPE_CHECKING:
     from snapshotstore.capture.run import Run
 
 Form = Literal["plain", "coroutine", "generator", "async_generator"]
+UNSPENT = Tokens()
+"""What a fork's copy of a served model call counts. Its `usage` stays as it was recorded."""
 _POLL_SECONDS = 0.001
 
 

@@ -15,6 +15,7 @@ from snapshotstore.capture.correlation import (
     trace_id_from_environment,
 )
 from snapshotstore.capture.diagnostics import Diagnostics
+from snapshotstore.capture.process_pools import follow_process_pools
 from snapshotstore.capture.recorder import Recorder, Retention
 from snapshotstore.capture.run import Run, rehearsing
 from snapshotstore.capture.threads import follow_thread_pools
@@ -44,6 +45,7 @@ class RecordingService:
             with contextlib.suppress(RuntimeError):  # once exit has begun, thread pools cannot be imported
                 if self._config.capture.follow_thread_pools:
                     follow_thread_pools()
+                    follow_process_pools()
             if self._config.capture.follow_processes:
                 follow_child_processes()
             return Run(self.recorder)

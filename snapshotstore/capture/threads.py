@@ -16,7 +16,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 CARRIED: list[ContextVar[Any]] = [_current, _enclosing]
 """Each has a default. The application's own context variables are left as Python has them."""
-_POOL_METHODS = ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered")
+POOL_METHODS = ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered")
 
 
 def _values() -> list[tuple[ContextVar[Any], Any]]:
@@ -73,5 +73,5 @@ def _follow_multiprocessing_threads() -> None:
 
         return method
 
-    for name in _POOL_METHODS:
+    for name in POOL_METHODS:
         setattr(ThreadPool, name, carrying(getattr(ThreadPool, name)))

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from snapshotstore.capture.calls import Watcher
-from snapshotstore.capture.directing import Form
+from snapshotstore.capture.directing import UNSPENT, Form
 from snapshotstore.capture.run import Run, enclosing_step
 from snapshotstore.capture.writer import Fields
 from snapshotstore.providers.usage import model_of
@@ -87,6 +87,7 @@ class StepWatcher:
         self.step.watcher = self
         if self._answer:
             self._extra["replayed"] = self._answer.number
+            self.ending |= {"tokens": UNSPENT} if kind == "model" else {}
 
     def callee(self, function: Callable[..., Any], form: Form) -> Callable[..., Any]:
         if self._form:  # a plain function has handed back a coroutine or a generator

@@ -12,6 +12,7 @@ from typing import Any
 
 from snapshotstore.capture.instrument import instrument
 from snapshotstore.capture.instrument.named_tools import NamedTools
+from snapshotstore.capture.printed import Printed
 from snapshotstore.capture.run import set_process_run
 from snapshotstore.cli.programs import ORDER_VARIABLE
 from snapshotstore.errors import SnapshotStoreError
@@ -85,11 +86,13 @@ def _record(order: dict[str, Any]) -> None:
     with run.active():  # so that `finish` leaves it open until the process ends
         pass
     errors: list[BaseException] = []
-    owner = os.getpid()
+    owner, printed = os.getpid(), Printed()
 
     @atexit.register  # this comes after the program's threads and its own exit handlers
     def end() -> None:
-        run.end(errors[0] if errors else None)
+        error = errors[0] if errors else None
+        has_output = os.getpid() == owner and not run.finished
+        run.end(error, output=printed.text() if has_output else None)
         if os.getpid() == owner and not order["quiet"]:
             unmet = [
                 f"--tool {module}:{name} matched nothing that the program loaded" for module, name in tools.pending
@@ -115,6 +118,12 @@ def _show(error: BaseException) -> None:
     sys.excepthook(type(error), error.with_traceback(frame), frame)
 
 
+def _same_lines(recorded: Any, text: str | None, store: Store) -> bool:
+    """Threads print in any order."""
+    mask = store.recording.recorder.masker.text
+    return isinstance(recorded, str) and sorted(recorded.split("\n")) == sorted(mask(text or "").split("\n"))
+
+
 def _replay(order: dict[str, Any]) -> None:
     from snapshotstore.cli.rerun import report_of, tools_of
     from snapshotstore.replay.fork import fork
@@ -128,14 +137,22 @@ def _replay(order: dict[str, Any]) -> None:
         tools.install()
         program = Program(order["kind"], order["target"], tools)
 
-        def whole_program() -> None:
-            before = set(threading.enumerate())
+        recorded = store.open(order["run"]).plain
+
+        def whole_program() -> str | None:
+            before, printed, exit = set(threading.enumerate()), Printed(), None
             try:
                 program()
+            except SystemExit as error:
+                exit = error
             finally:
                 if is_rerun:  # exit handlers are the program's code too, and must not run unguarded
                     wait_for_threads(before, None)
                     atexit._run_exitfuncs()
+            if exit is not None and exit.code:
+                raise exit
+            text = printed.text() if "process" in recorded.body.header else None
+            return recorded.output if _same_lines(recorded.output, text, store) else text
 
         if not is_rerun:
             instrument(store)

@@ -31,6 +31,7 @@ class Masker:
         self._fields, self._finder = frozenset(map(_fold, names)), Finder(names, own_names)
         self._custom = [re.compile(pattern) for pattern in patterns]
         self._allowed = [re.compile(pattern) for pattern in allow_patterns]
+        self._learned: tuple[str, ...] = ()
         # Short strings already found harmless, which packers skip.
         self.clean_texts: set[str] = set()
         self.clean_keys: set[str] = set()
@@ -45,12 +46,20 @@ class Masker:
         folded = _fold(name)
         return folded in _HEADERS and folded in self._fields and bool(re.search("[0-9 =]|[A-Za-z]{20}", value))
 
+    def learn(self, secret: str) -> None:
+        """Masks this very text too. Only the latest are kept, since a gateway may see any number of bad keys."""
+        if secret not in self._learned and not self.is_allowed(secret):
+            self._learned = (secret, *self._learned[:63])
+            self.clean_texts.clear()
+
     def is_allowed(self, secret: str) -> bool:
         return any(pattern.fullmatch(secret) for pattern in self._allowed)
 
     def text(self, text: str) -> str:
         """`text` with its credentials masked: the same object if it has none."""
         masked = text
+        for secret in self._learned:
+            masked = masked.replace(secret, MASK)
         for pattern in self._finder.candidates(text):
             masked = pattern.sub(lambda match: self._replaced(match, secret_span(match)), masked)
         for pattern in self._custom:

@@ -39,7 +39,9 @@ def builtin_base(cls: type) -> Any:
 
 
 def field_names(cls: type) -> Iterable[str] | None:
-    """The fields of a dataclass, an attrs class or a msgspec struct."""
+    """The fields of a dataclass, an attrs class, a msgspec struct or what `subprocess.run` returns."""
+    if type_name(cls) == "subprocess:CompletedProcess":
+        return "args", "returncode", "stdout", "stderr"
     if hasattr(cls, "__dataclass_fields__"):
         return [field.name for field in sys.modules["dataclasses"].fields(cls)]
     if hasattr(cls, "__attrs_attrs__"):

@@ -7,13 +7,15 @@ from typing import Any, NamedTuple, NoReturn, overload
 
 from msgspec import Struct
 
-from snapshotstore.capture.directing import Answer
+from snapshotstore.capture.directing import UNSPENT, Answer
 from snapshotstore.capture.recorder import Lineage, Recorder
 from snapshotstore.capture.run import Run, enclosing_step
+from snapshotstore.capture.watchers import innermost
 from snapshotstore.capture.writer import Fields
 from snapshotstore.errors import InvalidInput
 from snapshotstore.records.snapshot import Snapshot
 from snapshotstore.replay.forkable import forkability, outermost
+from snapshotstore.replay.rerun import with_cause
 from snapshotstore.replay.rerun.answers import replaced_answer
 from snapshotstore.replay.rerun.compare import Comparer, Ignore
 from snapshotstore.replay.rerun.driving import arguments_for, event_loop, perform
@@ -72,11 +74,11 @@ class ForkSession(Session):
         }
         self.offline = bool(self._pending)
 
-    def stop(self, divergence: Divergence | None) -> NoReturn:
+    def _stop(self, divergence: Divergence | None) -> NoReturn:
         for run in self.runs if self.offline else ():
             run.discard()
         message = "the record ends before the step of the fork"
-        super().stop(divergence or self.divergence or self.script.divergence("unused", self.plan.first, message))
+        super()._stop(divergence or self.divergence or self.script.divergence("unused", self.plan.first, message))
 
     def other_model(self) -> str | None:
         self.model_used = True
@@ -87,14 +89,18 @@ class ForkSession(Session):
         return 0
 
     def answer(self, run: Run, kind: str, fields: Fields) -> Answer | None:
-        if enclosing_step(run) or (kind == "value" and (fields.get("extra") or {}).get("via") == "mcp"):
+        if not isinstance(run, Performance) or (kind == "value" and (fields.get("extra") or {}).get("via") == "mcp"):
             return None
-        if not isinstance(run, Performance) or not (step := self._take(run, kind, fields, served=True)):
+        script, outer = run.script or self.script, innermost(run)
+        if enclosing_step(run) and not (script.entered and outer and outer.kind == "model"):
             return None
-        script = run.script or self.script
+        if not (step := self._take(run, kind, fields, served=True)):
+            return None
         if script is self.script and step.number == self.plan.first:
             answer = replaced_answer(step, self.plan.result, partial(self._cut_short, script, step.number))
             answer.on_serve = partial(self._copy_inner, run, script, step.number, replaced=True)
+        elif step.number in script.entered:
+            return None
         else:
             answer = self._serve(script, step)
             answer.on_serve = partial(self._copy_inner, run, script, step.number, replaced=False)
@@ -117,7 +123,7 @@ class ForkSession(Session):
             if self.offline and any(self._pending.values()):
                 # Only a later call that was made in parallel may overtake those that are still to be served.
                 if step is None:
-                    self.stop(script.explain(key, fields, served=served, in_sequence=self.in_sequence()))
+                    self.stop(self._explain(script, key, fields, served=served))
                 if self.in_sequence():
                     self.stop(self.unreached())
             self.offline = self.offline and not served and any(self._pending.values())
@@ -134,8 +140,8 @@ class ForkSession(Session):
             if replaced and inner == self.plan.at:
                 run.memory_read(step.key, self.plan.result)
             elif not replaced and step.fields and enclosing_step(run):
-                fields = step.as_dict(without=_NOT_COPIED)
-                run.record(step.kind, {name: value for name, value in fields.items() if name in step.record})
+                fields = {name: part for name, part in step.as_dict(without=_NOT_COPIED).items() if name in step.record}
+                run.record(step.kind, fields | {"tokens": UNSPENT} if step.kind == "model" else fields)
 
 
 def _plan(snapshot: Snapshot, at: int, result: Any, model: str | None, from_checkpoint: bool) -> Plan:
@@ -240,15 +246,15 @@ def _fork_once(session: ForkSession, runner: Runner, function: Callable[..., Any
         extra=snapshot.extra | {"fork": {name: value for name, value in changes.items() if value is not None}},
     )
 
-    def conclude() -> None:
+    def conclude(error: BaseException | None) -> None:
         if session.offline and session.divergence is None and (unreached := session.unreached()):
-            session.divergence = unreached
+            session.divergence = with_cause(unreached, error, session.comparer)
             root.discard()
 
     error = perform(session, runner, function, arguments, start, conclude)
     if session.divergence:
         raise ForkDiverged(session.divergence) from (error if isinstance(error, Exception) else None)
-    notes = []
+    notes = session.thread_notes()
     if unreached := session.unreached():
         notes.append(f"step {unreached.step} was never asked for, and so was not served")
     if plan.model and not session.model_used:

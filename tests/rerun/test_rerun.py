@@ -124,6 +124,7 @@ def test_an_extra_call_stops_the_rerun_and_never_runs(caught, store, record):
     assert (found.kind, found.step, found.actual) == ("extra", 2, {"what": "extra"}) and real_calls == ["a"]
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 def test_a_thread_left_running_is_served_too(store, record):
     late = threading.Timer(0.05, look, ["late"])
     assert rerun(store, record(lambda: None).id, late.start).divergence.kind == "extra" and not real_calls

@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+from snapshotstore.capture.directing import UNSPENT
+from snapshotstore.capture.instrument.echoes import mask_echoed_keys
 from snapshotstore.capture.instrument.traffic import traffic_of
 from snapshotstore.capture.run import Run
 from snapshotstore.capture.watchers import innermost
@@ -37,9 +39,9 @@ def describe(api: Api, url: str, body: Json) -> Fields:
 class Exchange:
     """Bytes are only gathered while they flow to the agent, and are read when the call ends."""
 
-    def __init__(self, run: Run, api: Api, fields: Fields, library: Any, replayed: int | None) -> None:
+    def __init__(self, run: Run, api: Api, fields: Fields, library: Any, request: Any, replayed: int | None) -> None:
         self._run, self._api, self._library, self._http = run, api, library, dict(fields["http"])
-        self._params = fields["params"]
+        self._params, self._request = fields["params"], request
         self._extra: Fields = {"replayed": replayed} if replayed else {}
         self._chunks: list[tuple[float, bytes]] = []
         self._tool_calls: list[ToolCall] = []
@@ -115,6 +117,8 @@ class Exchange:
             ended = ended or complete
         else:
             data = b"".join(chunk for _, chunk in self._decoded())
+            if http["status"] >= 400:
+                mask_echoed_keys(self._run, self._request, data)
             try:
                 body = self._unspelled(decode_json(data))
             except ValueError:
@@ -123,7 +127,8 @@ class Exchange:
         reply = self._api.read_reply(body)
         self._tool_calls, http["envelope"] = reply.tool_calls, with_usage(reply.envelope, None)
         fields |= {"response": reply.response, "reasoning": reply.reasoning, "usage": reply.usage}
-        return fields | {"tokens": reply.tokens} | self._failure(reply.error), ended
+        fields["tokens"] = UNSPENT if "replayed" in self._extra else reply.tokens
+        return fields | self._failure(reply.error), ended
 
     def _read_stream(self, kind: str, ended: bool) -> tuple[Json, float | None, bool]:
         chunks = list(self._decoded())

@@ -9,13 +9,14 @@ from snapshotstore.capture.correlation import traceparent_for
 from snapshotstore.capture.directing import Answer
 from snapshotstore.capture.instrument.exchange import Exchange, describe
 from snapshotstore.capture.instrument.hooks import Patch, hooked_run
+from snapshotstore.capture.instrument.lookups import Lookup
 from snapshotstore.capture.instrument.traffic import traffic_of
 from snapshotstore.capture.run import Run, current_run
 from snapshotstore.errors import LoopDetected
 from snapshotstore.providers.wire import recognise, with_model
 from snapshotstore.records.jsonio import dumps
 
-_IN_PROCESS = ("MockTransport", "ASGITransport", "WSGITransport")
+_IN_PROCESS = ("MockTransport", "ASGITransport", "WSGITransport", "_TestClientTransport")
 
 
 class _Tee:
@@ -87,7 +88,9 @@ class _Call:
         if (header := traceparent_for(url)) and "traceparent" not in request.headers:
             request.headers["traceparent"] = header
         is_model_call = run is not None and self._begin(run)
-        if not is_model_call and (director := current_run().director) and type(transport).__name__ not in _IN_PROCESS:
+        self.lookup = Lookup.of(run, library, request) if run and not is_model_call else None
+        is_step = is_model_call or self.lookup
+        if not is_step and (director := current_run().director) and type(transport).__name__ not in _IN_PROCESS:
             port = url.port or (443 if url.scheme == "https" else 80)
             director.reaching(url.host, port, f"{request.method} {_address(url)}")
 
@@ -113,7 +116,8 @@ class _Call:
                 fields = describe(api, _address(self.request.url), body)
         if run.recorder:
             try:
-                self.exchange = Exchange(run, api, fields, self._library, self.answer.number if self.answer else None)
+                replayed = self.answer.number if self.answer else None
+                self.exchange = Exchange(run, api, fields, self._library, request, replayed)
             except LoopDetected:
                 raise
             except Exception as error:
@@ -151,6 +155,8 @@ class _Transport:
 
     def handle_request(self, request: Any) -> Any:
         call = _Call(self._library, self._transport, request)
+        if call.lookup:
+            return call.lookup.send(self._transport)
         try:
             if (answer := call.answer) is None:
                 return call.responded(self._transport.handle_request(call.request))
@@ -165,6 +171,8 @@ class _Transport:
 
     async def handle_async_request(self, request: Any) -> Any:
         call = _Call(self._library, self._transport, request)
+        if call.lookup:
+            return await call.lookup.send_async(self._transport)
         try:
             if (answer := call.answer) is None:
                 return call.responded(await self._transport.handle_async_request(call.request))

@@ -66,15 +66,20 @@ def _leftovers(session: Session) -> Divergence | None:
         if (script := run.script) is None:
             continue
         if unused := script.first_unused():
-            if text := _error_text(run.ending.error, session.comparer):
-                unused.message += f": it ended with {text}"
-            return unused
+            return with_cause(unused, run.ending.error, session.comparer)
         for child in script.children:
             if not child.opened:
                 return child.divergence("unused", 1, f"the code did not open the child run {child.snapshot.name!r}")
         if found := _other_ending(script, run.ending, session.comparer):
             return found
     return None
+
+
+def with_cause(unused: Divergence, error: Any, comparer: Comparer) -> Divergence:
+    """A step is most often left out because the code failed before it."""
+    if text := _error_text(error, comparer):
+        unused.message += f": it ended with {text}"
+    return unused
 
 
 def _error_text(error: Any, comparer: Comparer) -> str | None:
@@ -98,7 +103,9 @@ def _other_ending(script: Script, ending: Ending, comparer: Comparer) -> Diverge
         found = comparer.value("error", snapshot.error_text, text)
     if not found and ending.status and snapshot.status != "error":
         found = comparer.value("status", snapshot.status, ending.status)
-    if not found and (snapshot.output is not None or ending.status or "call" in snapshot.body.header):
+    if snapshot.status == "error" and "process" in snapshot.body.header:
+        pass  # the failure is its ending, whatever it had printed
+    elif not found and (snapshot.output is not None or ending.status or "call" in snapshot.body.header):
         found = comparer.value("output", snapshot.output, ending.output)
     return found and script.changed("output", len(snapshot.steps) + 1, "the run's ending", found)
 
@@ -118,4 +125,4 @@ def _notes(session: Session, version: str | None, unwrapped: list[str]) -> list[
         notes.append(f"step {steps} held a value that could only be described, which is served as a `Lossy`")
     if unwrapped:
         notes.append(f"these tools are not wrapped, and really run: {', '.join(unwrapped)}")
-    return notes
+    return notes + session.thread_notes()

@@ -82,7 +82,7 @@ def perform(
     function: Callable[..., Any],
     arguments: Arguments,
     start: Callable[[], Any],
-    conclude: Callable[[], None] = lambda: None,
+    conclude: Callable[[BaseException | None], None] = lambda _: None,
 ) -> Any:
     """`start` opens the session's first run, and `conclude` is called before that ends. Returns what was raised."""
     if threading.get_ident() == getattr(current_run().director, "thread", None):
@@ -90,14 +90,16 @@ def perform(
     install()
     with _one_at_a_time, offline_environment(keys=not session.records), _own_temporary_folder(session), guarding():
         start()
-        earlier, before = set_process_run(session.root), set(threading.enumerate())
+        before = set(threading.enumerate())
+        session.guard.bystanders = before - {threading.current_thread()}
+        earlier = set_process_run(session.root)
         try:
             with session.root.active():
                 output, error = _away_from_loop(lambda: _call(session, runner, function, arguments))
                 wait_for_threads(before, _STRAGGLER_SECONDS)
         finally:
             set_process_run(earlier)
-    conclude()
+    conclude(error)
     session.root.end(error, output=output)
     if isinstance(error, KeyboardInterrupt):
         raise error

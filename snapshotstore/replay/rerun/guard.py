@@ -14,7 +14,7 @@ from types import FrameType
 from typing import Any, NoReturn
 from urllib.parse import unquote, urlsplit
 
-from snapshotstore.capture.run import current_run
+from snapshotstore.capture.run import _NO_RUN, _current, current_run
 from snapshotstore.errors import InvalidInput
 
 Allow = str | Iterable[str]
@@ -33,6 +33,11 @@ def _calling_modules() -> Iterator[str]:
         frame = frame.f_back
 
 
+def carries_run() -> bool:
+    """Whether the caller was handed its run, as tasks are, and does not just share the process with it."""
+    return _current.get() is not _NO_RUN
+
+
 class Guard:
     """`allow` has "network", "subprocess" and "write", each alone or with a host, a program or a folder after ":"."""
 
@@ -45,6 +50,15 @@ class Guard:
                 raise InvalidInput(f"cannot allow {item!r}; give network[:HOST], subprocess[:PROGRAM] or write[:PATH]")
             self.allow(kind, target)
         self._resolved: set[str] = set()
+        self.bystanders: set[threading.Thread] = set()
+        """Threads that were running before the code was called, and those that they start."""
+
+    def in_bystander(self) -> bool:
+        return not carries_run() and threading.current_thread() in self.bystanders
+
+    def starting(self, thread: threading.Thread) -> None:
+        if self.in_bystander():
+            self.bystanders.add(thread)
 
     def allow(self, kind: str, target: str) -> None:
         self._allowed[kind].add(os.path.realpath(os.path.expanduser(target)) if target and kind == "write" else target)
@@ -127,13 +141,13 @@ _EVENTS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _current() -> Guard | None:
+def _in_force() -> Guard | None:
     director: Any = current_run().director
     return director.guard if director and director.offline else None
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in _EVENTS and (guard := _current()):
+    if event in _EVENTS and (guard := _in_force()):
         _EVENTS[event](guard, *arguments)
 
 
@@ -150,15 +164,16 @@ def _sending(guard: Guard, connection: socket.socket) -> None:
 def _checked(original: Any, check: Callable[[Guard, Any], None]) -> Any:
     @functools.wraps(original)
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if guard := _current():
+        if guard := _in_force():
             check(guard, self)
         return original(self, *args, **kwargs)
 
     return method
 
 
-# These raise no audit event: a connection that was open before, and a process that is spawned.
+# These raise no audit event: a connection that was open before, a process that is spawned, and a `Thread`.
 _UNAUDITED: list[tuple[type, str, Callable[[Guard, Any], None]]] = [
+    (threading.Thread, "start", Guard.starting),
     *((socket.socket, name, _sending) for name in ("send", "sendall", "sendfile", "sendmsg")),
     *((ssl.SSLSocket, name, _sending) for name in ("send", "write")),
     (BaseProcess, "start", lambda guard, _: guard.subprocess("python")),

@@ -54,6 +54,10 @@ class RerunStopped(BaseException):
     """Unwinds the agent. It is no `Exception`, so that retries and `except Exception` do not carry on."""
 
 
+class RefusedDuringRerun(PermissionError):
+    """What a thread that the code did not start gets. It is an `OSError`, which such a thread is built to survive."""
+
+
 class ForkDiverged(SnapshotStoreError):
     """The code parted from the record before the step of the fork. Nothing ran live, and no run was kept."""
 

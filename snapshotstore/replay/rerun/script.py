@@ -8,6 +8,7 @@ from typing import Any
 from snapshotstore.capture.writer import Fields
 from snapshotstore.errors import InvalidInput
 from snapshotstore.records.snapshot import Snapshot
+from snapshotstore.records.unpacking import Lossy
 from snapshotstore.replay.rerun.compare import ABSENT, Comparer, Difference
 from snapshotstore.replay.rerun.results import Divergence, Kind
 
@@ -41,6 +42,10 @@ def _key(step: Any) -> Key:
     return step.kind, str(step.key if step.kind.startswith("memory") else step.name)
 
 
+def _gave_live_object(step: Any) -> bool:
+    return step.kind == "model" and not step.within and isinstance(step.response, Lossy)
+
+
 class Script:
     """Not thread-safe."""
 
@@ -58,7 +63,11 @@ class Script:
         self._waiting: dict[Key, list[int]] = {}
         self._latest_in_sequence = 0
         outermost: dict[int, int] = {}
-        for step in snapshot.plain.steps:
+        steps = list(snapshot.plain.steps)
+        around_http = {step.within for step in steps if step.within and "http" in step.record}
+        self.entered = {number for number in around_http if _gave_live_object(snapshot.step(number))}
+        """`@model` calls that gave what no record holds, such as an SDK's stream. They run; inner calls are served."""
+        for step in steps:
             self.instrumented = self.instrumented or (step.wrapped and ("http" in step.record or bool(hook_of(step))))
             if step.kind == "tool" and not step.within:
                 self.tools.append(step)
@@ -67,7 +76,7 @@ class Script:
                     f"run {snapshot.id[:12]} was made from a conversation, and holds no calls to serve; "
                     "record the agent with `snapstore record`, `instrument()` or the wrappers"
                 )
-            if step.within:
+            if step.within and not (step.wrapped and step.within in self.entered):
                 outermost[step.number] = outermost.get(step.within, step.within)
                 self.inner.setdefault(outermost[step.number], []).append(step.number)
             elif step.kind in COMPARED and not step.derived:

@@ -14,9 +14,9 @@ from snapshotstore.capture.writer import Fields
 from snapshotstore.errors import LoopDetected
 from snapshotstore.replay.rerun.answers import recorded_answer
 from snapshotstore.replay.rerun.compare import Comparer
-from snapshotstore.replay.rerun.guard import Allow, Guard
-from snapshotstore.replay.rerun.results import Divergence, RerunStopped
-from snapshotstore.replay.rerun.script import COMPARED, Script, is_protocol
+from snapshotstore.replay.rerun.guard import Allow, Guard, carries_run
+from snapshotstore.replay.rerun.results import Divergence, RefusedDuringRerun, RerunStopped
+from snapshotstore.replay.rerun.script import COMPARED, Key, Script, is_protocol
 
 
 class Ending(NamedTuple):
@@ -92,6 +92,8 @@ class Session:
         self.record_ran_out = False
         self.matched = 0
         self.lossy_steps: list[int] = []
+        self.refused_threads: dict[str, str] = {}
+        """The first thing that each bystander was refused, by its name."""
         self.thread: int | None = None
         self.task: Any = None
         """The thread and the task in which the code was called. Its calls from there are in sequence."""
@@ -102,10 +104,21 @@ class Session:
 
     def stop(self, divergence: Divergence | None) -> NoReturn:
         """Without a divergence, the record has simply come to its end."""
+        if self.guard.in_bystander():  # it may be working for the code, so nothing is let through, or may be unrelated
+            what = divergence.message.replace("the code", "it", 1) if divergence else "the rerun had stopped"
+            self.refused_threads.setdefault(threading.current_thread().name, what)
+            raise RefusedDuringRerun(f"a rerun is in progress in this process: {what}")
+        self._stop(divergence)
+
+    def _stop(self, divergence: Divergence | None) -> NoReturn:
         with self._lock:
             if not (self.divergence or self.record_ran_out):
                 self.divergence, self.record_ran_out = divergence, divergence is None
         raise RerunStopped(str(self.divergence or "the record ends here"))
+
+    def thread_notes(self) -> list[str]:
+        refused = list(self.refused_threads.items())[:10]
+        return [f"the thread {name}, which the code did not start, got an OSError: {what}" for name, what in refused]
 
     def _go_on(self) -> None:
         if self.divergence or self.record_ran_out:
@@ -180,19 +193,28 @@ class Session:
         with self._lock:
             self._go_on()
             step = self._match(script, kind, fields, served=True)
-        return self._serve(script, step)
+        return None if step.number in script.entered else self._serve(script, step)
 
     def _match(self, script: Script, kind: str, fields: Fields, *, served: bool) -> Any:
         key = script.key(kind, fields)
         if (step := script.find(key, fields, served=served)) is None:
             if not script.unused:
                 self._past_the_end(script)
-            self.stop(script.explain(key, fields, served=served, in_sequence=self.in_sequence()))
+            self.stop(self._explain(script, key, fields, served=served))
         script.use(step.number)
         self.matched += 1
         if not is_protocol(step) and self.in_sequence() and (swapped := script.out_of_order(step.number)):
             self.stop(swapped)
         return step
+
+    def _explain(self, script: Script, key: Key, fields: Fields, *, served: bool) -> Divergence:
+        found = script.explain(key, fields, served=served, in_sequence=self.in_sequence())
+        if not (found.hint or carries_run() or "process" in self.script.snapshot.body.header):
+            found.hint = (
+                "The call came from a thread that does not carry the run, so it was not recorded. "
+                "Start it as Thread(target=snapshotstore.carry(work)), or use a thread pool, and record again."
+            )
+        return found
 
     def _past_the_end(self, script: Script) -> None:
         """A run that was stopped from outside has no more to compare with."""

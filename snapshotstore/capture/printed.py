@@ -1,0 +1,47 @@
+"""What a program prints, which is the output of a run that is a whole process."""
+
+import builtins
+import functools
+import sys
+from contextvars import ContextVar
+from typing import Any
+
+from snapshotstore.capture.run import _enclosing
+
+_MOST_CHARACTERS = 2**20
+_DEBUGGERS = ("pdb", "cmd", "bdb")
+_prompting = ContextVar("snapshotstore.prompting", default=False)
+
+
+class Printed:
+    """Leaves out what a rerun would not print alike: text from inside wrapped calls, prompts, and the debugger's."""
+
+    def __init__(self) -> None:
+        self._parts: list[str] = []
+        self._size = 0
+        if sys.stdout is None:
+            return
+        write, ask = sys.stdout.write, builtins.input
+
+        def tee(text: str, /) -> int:
+            count = write(text)
+            caller = sys._getframe().f_back
+            in_debugger = caller is not None and caller.f_globals.get("__name__") in _DEBUGGERS
+            if self._size <= _MOST_CHARACTERS and not (in_debugger or _enclosing.get() or _prompting.get()):
+                self._size += len(text)
+                self._parts.append(text)
+            return count
+
+        @functools.wraps(ask)
+        def prompt(*args: Any) -> str:  # on a terminal its text bypasses `sys.stdout`, and elsewhere it does not
+            token = _prompting.set(True)
+            try:
+                return ask(*args)
+            finally:
+                _prompting.reset(token)
+
+        sys.stdout.write, builtins.input = tee, prompt  # type: ignore[method-assign]
+
+    def text(self) -> str | None:
+        """None if there was nothing, or too much to keep: it is never cut."""
+        return None if self._size > _MOST_CHARACTERS else "".join(self._parts).removesuffix("\n") or None

@@ -1,0 +1,44 @@
+"""Puts each task of a forked pool in the run that submitted it. A worker inherits the run that it was forked in."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from snapshotstore.capture.recorder import Lineage
+from snapshotstore.capture.run import Run, current_run
+from snapshotstore.capture.threads import POOL_METHODS
+
+
+def follow_process_pools() -> None:
+    """Their modules are too heavy to import for a program that does not use them."""
+    if executor := getattr(sys.modules.get("concurrent.futures.process"), "ProcessPoolExecutor", None):
+        _follow(executor, ("submit",), "_mp_context")
+    if pool := getattr(sys.modules.get("multiprocessing.pool"), "Pool", None):
+        _follow(pool, POOL_METHODS, "_ctx")
+
+
+@functools.cache
+def _follow(owner: type, names: tuple[str, ...], context: str) -> None:
+    def carrying(original: Any) -> Any:
+        @functools.wraps(original)
+        def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            is_threads = "ThreadPool" in (cls.__name__ for cls in type(self).__mro__)
+            if args and not is_threads and getattr(self, context).get_start_method() == "fork":
+                run = current_run()
+                args = (functools.partial(_in_worker, run.name, run.lineage, args[0]), *args[1:])
+            return original(self, *args, **kwargs)
+
+        return method
+
+    for name in names:
+        setattr(owner, name, carrying(getattr(owner, name)))
+
+
+def _in_worker(name: str, submitter: Lineage, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    inherited = current_run()
+    forked_in = inherited.ancestors[-1] if inherited._continues_parent and not inherited._detached else inherited.id
+    if inherited.recorder is None or submitter.id == forked_in:
+        return function(*args, **kwargs)
+    with Run(inherited.recorder).open(name, parent=submitter) if submitter.id else Run():
+        return function(*args, **kwargs)
