@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from snapshotstore.analysis.events import CHANNELS, Event, EventFilter, events, follow, levels_from
+from snapshotstore.analysis.events import CHANNELS, Event, EventFilter, events, levels_from
+from snapshotstore.analysis.following import follow
 from snapshotstore.cli import text
 from snapshotstore.cli.common import filter_options, json_option, limit_option, print_json, with_store
 from snapshotstore.records.steps import LEVELS

@@ -22,9 +22,11 @@ from snapshotstore.formats.importers.common import content_id, word
 from snapshotstore.formats.importers.otlp import Span, trace_drafts
 from snapshotstore.records.drafts import RunDraft
 from snapshotstore.records.filters import RunFilter
+from snapshotstore.records.snapshot import Snapshot
 from snapshotstore.records.summary import Summary
 from snapshotstore.records.times import from_micros, utc_now
 from snapshotstore.retention.intake import supersede
+from snapshotstore.retention.removal import remove_runs
 from snapshotstore.server.pieces import kept_spans, marked, piece
 from snapshotstore.storage.tombstones import Tombstone, write_tombstones
 from snapshotstore.store import Store
@@ -34,7 +36,7 @@ _STEM = 20
 """The runs that one trace makes as it grows share so many digits of their ids."""
 LONG_STEPS = 100
 _WAIT_PER_STEP, _LONGEST_WAIT = timedelta(milliseconds=20), timedelta(minutes=1)
-_PUSHED, _PARKED = "otlp-http:", "parked spans"
+_WHOLE, _PARKED = "otlp-http", "parked spans"
 _ERASED = "the trace's run was erased"
 _NO_SUMMARY = {"decisions": "0s", "summary_after_downgrade": "0s"}
 # A user's own masking pattern, such as one for card numbers, must not make two traces look alike.
@@ -48,6 +50,7 @@ def store_traces(store: Store, arrived: dict[str, list[Span]]) -> tuple[Refusals
     """Also says whether spans were parked. A trace that is given without spans has its parked ones merged."""
     refusals: Refusals = {}
     drafts: list[RunDraft] = []
+    merged: dict[str, list[Summary]] = {}
     parked, erasures = False, _Erasures(store)
     for trace_id, spans in arrived.items():
         try:
@@ -56,8 +59,10 @@ def store_traces(store: Store, arrived: dict[str, list[Span]]) -> tuple[Refusals
             if spans and (resting := _resting(store, states)) and all(span.parent_id for span in spans):
                 _park(store, trace_id, spans, resting)
                 parked = True
-            elif draft := _next_state(store, trace_id, spans, states):
-                erasures.check_draft(draft, states)
+                continue
+            merged[trace_id] = _states(store, trace_id, _PARKED)
+            if draft := _next_state(store, trace_id, spans, states, merged[trace_id]):
+                erasures.check_draft(draft, [*states, *merged[trace_id]])
                 drafts.append(draft)
         except SnapshotExpired:
             refusals[trace_id] = "the trace's run is past its deadline, so nothing can be added to it"
@@ -66,13 +71,19 @@ def store_traces(store: Store, arrived: dict[str, list[Span]]) -> tuple[Refusals
         except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
             # One sender's strange spans must not fail the other requests that are written with them.
             refusals[trace_id] = f"its attributes cannot be read as a run ({type(error).__name__})"
-    return refusals | _add(store, drafts), parked
+    refusals |= _add(store, drafts) if drafts else {}
+    store.flush()
+    spent = [run for trace_id, runs in merged.items() if trace_id not in refusals for run in runs]
+    # A kill between a merge and this line leaves parked runs whose parent an erasure no longer finds.
+    spent += [run for key, why in refusals.items() if why == _ERASED for run in _states(store, key, _PARKED)]
+    remove_runs(store.vault, [run.id for run in spent if not run.held], "merged")
+    return refusals, parked
 
 
 def parked_traces(store: Store) -> dict[str, bool]:
     """The ids of the traces that have parked spans, each with whether it is time to merge them."""
-    sources = {run.source or "" for run in store.find(RunFilter(name=_PARKED, diagnostics=True)) if not run.held}
-    trace_ids = (source.removeprefix(_PUSHED).translate(_AS_DIGITS) for source in sources if source.startswith(_PUSHED))
+    runs = store.find(RunFilter(name=_PARKED, diagnostics=True, held=False))
+    trace_ids = {run.source.partition(":")[2].translate(_AS_DIGITS) for run in runs if run.source}
     return {trace_id: _resting(store, _states(store, trace_id)) is None for trace_id in trace_ids}
 
 
@@ -84,16 +95,16 @@ def successor(store: Store, run_id: str) -> str | None:
     return None
 
 
-def _source(trace_id: str) -> str:
-    return _PUSHED + trace_id.translate(_AS_LETTERS)
+def _source(trace_id: str, kind: str = _WHOLE) -> str:
+    return f"{kind}:{trace_id.translate(_AS_LETTERS)}"
 
 
 def _stem(trace_id: str) -> str:
     return content_id(_source(trace_id))[:_STEM]
 
 
-def _states(store: Store, trace_id: str) -> list[Summary]:
-    return list(store.find(RunFilter(source=_source(trace_id), diagnostics=True)))
+def _states(store: Store, trace_id: str, kind: str = _WHOLE) -> list[Summary]:
+    return list(store.find(RunFilter(source=_source(trace_id, kind), diagnostics=True)))
 
 
 def _resting(store: Store, states: list[Summary]) -> Summary | None:
@@ -111,23 +122,32 @@ def _park(store: Store, trace_id: str, spans: list[Span], run: Summary) -> None:
         deque(alone.steps, 0)  # spans that cannot be read are refused now, and do not spoil the merge
     draft = _placeholder(spans)
     draft.name, draft.session, draft.tags = _PARKED, run.session or draft.session, dict(run.tags)
-    draft.source, draft.ancestors = _source(trace_id), (run.id,)
+    draft.source, draft.ancestors = _source(trace_id, _PARKED), (run.id,)
     draft.pieces = (piece(span, store.recording.recorder.masker) for span in spans)
-    store.recording.add(draft, _NO_SUMMARY)  # `store.add` would supersede the run
+    store.recording.add(draft, _NO_SUMMARY)  # `store.add` would supersede the batches before it
 
 
-def _next_state(store: Store, trace_id: str, arrived: list[Span], states: list[Summary]) -> RunDraft | None:
+def _load(store: Store, run: Summary) -> Snapshot | None:
+    try:
+        return store.load(run.id)
+    except RunNotFound:
+        return None
+
+
+def _next_state(
+    store: Store, trace_id: str, arrived: list[Span], states: list[Summary], parked: list[Summary]
+) -> RunDraft | None:
     """None if the stored run already has every span."""
-    spans, unheld, masked = dict[str, Span](), 0, False
-    for run in states:
-        with contextlib.suppress(RunNotFound):
-            for span, was_masked in kept_spans(store.load(run.id)):
-                spans[span.span_id], masked = span, masked or was_masked
-            unheld += not run.held
-    known = len(spans)
+    spans, masked = dict[str, Span](), False
+    known = unheld = 0
+    for run, snapshot in store.vault.archive.map(lambda run: (run, _load(store, run)), [*states, *parked]):
+        for span, was_masked in kept_spans(snapshot) if snapshot else ():
+            spans[span.span_id], masked = span, masked or was_masked
+        if snapshot and run in states:
+            known, unheld = len(spans), unheld + (not run.held)
     for span in arrived:
         spans.setdefault(span.span_id, span)
-    if len(spans) == known and unheld < 2 and not any(run.ancestors and not run.held for run in states):
+    if len(spans) == known and unheld < 2:
         return None
     if arrived and len(spans) > MOST_SPANS:
         raise InvalidInput(f"a trace can have at most {MOST_SPANS:,} spans; start a trace for each task")
@@ -151,7 +171,6 @@ def _placeholder(spans: list[Span]) -> RunDraft:
 
 
 def _add(store: Store, drafts: list[RunDraft]) -> Refusals:
-    """Returns once the drafts, and whatever was parked, are in the archive."""
     refusals: Refusals = {}
 
     def refuse(draft: RunDraft, error: InvalidInput) -> None:

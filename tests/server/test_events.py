@@ -10,7 +10,8 @@ import threading
 import pytest
 from websockets.sync.client import connect
 
-from snapshotstore.analysis.events import EventFilter, Follower, events, follow, levels_from
+from snapshotstore.analysis.events import EventFilter, events, levels_from
+from snapshotstore.analysis.following import Follower, follow
 from snapshotstore.records.drafts import RunDraft, StepDraft
 from snapshotstore.server import stream
 
