@@ -80,6 +80,6 @@ def text_page(head: Answer, text: str, cursor: str | None, budget: int) -> Answe
 
 
 def position(cursor: str | None) -> int:
-    if cursor and not (cursor.isdecimal() and len(cursor) < 12):
+    if cursor and not (cursor.isdecimal() and len(cursor) < 18):
         raise InvalidInput(f"{cursor[:80]!r} is not a cursor of this tool; pass the next_cursor of its last answer")
     return int(cursor or 0)

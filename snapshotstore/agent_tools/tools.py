@@ -1,6 +1,9 @@
 """The eight tools. Each presents one of the library's answers; its docstring is what the model reads."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping
+from datetime import timedelta
+from itertools import groupby, islice
 from types import EllipsisType
 from typing import Annotated, Any, Literal
 
@@ -10,16 +13,26 @@ from snapshotstore.agent_tools.confinement import confined
 from snapshotstore.agent_tools.paging import Answer, compact, fit, numbered, page, position, text_page
 from snapshotstore.analysis.diff import compare_with_success, diff
 from snapshotstore.analysis.run_list import cursor_after, position_of
-from snapshotstore.analysis.search import search
+from snapshotstore.analysis.search import Hit, search
 from snapshotstore.analysis.sessions import SessionView, session_view
 from snapshotstore.analysis.story import actions
 from snapshotstore.analysis.why import why
-from snapshotstore.errors import InvalidInput, RunNotFound, SnapshotExpired, SnapshotStoreError
+from snapshotstore.errors import (
+    ConfigError,
+    InvalidInput,
+    RunNotFound,
+    SnapshotExpired,
+    SnapshotStoreError,
+    StoreUnavailable,
+)
+from snapshotstore.records.filters import RunFilter
 from snapshotstore.records.jsonio import to_json
 from snapshotstore.records.summary import Summary
+from snapshotstore.records.times import from_micros, to_micros
 from snapshotstore.replay.timeline import step_detail, step_lines
 from snapshotstore.store import Store
 
+log = logging.getLogger("snapshotstore")
 DEFAULT_MAX_CHARS, LEAST_MAX_CHARS = 12_000, 2_000
 RunId = Annotated[str, Meta(description='A run\'s id, the start of one, or "last".')]
 Cursor = Annotated[str | None, Meta(description="The next_cursor of the previous answer, to go on from there.")]
@@ -66,6 +79,9 @@ class AgentTools:
         except SnapshotExpired as error:
             return fit({"error": str(error).partition(";")[0], "summary": compact(error.summary)}, self._budget)
         except SnapshotStoreError as error:
+            if self._session is not None and isinstance(error, StoreUnavailable | ConfigError):
+                log.warning("%s: %s", name, error)  # it names buckets and hosts, which a customer's agent need not see
+                return {"error": "the record cannot be reached now; try again later"}
             return fit(compact({"error": str(error)}), self._budget)
         return answer
 
@@ -160,8 +176,8 @@ class AgentTools:
         cursor: Cursor = None,
     ) -> Answer:
         """Find text in the prompts, responses, tool calls, results and memory of recorded runs, newest run first."""
-        hits = search(self._store, text, self._store.filter(name=name, session=session, since=since))
-        return page({}, "hits", numbered(hits, cursor), self._budget)
+        wanted = self._store.filter(name=name, session=session, since=since)
+        return page({}, "hits", _hits_from(self._store, text, wanted, cursor), self._budget)
 
     def _view(self, session: str | None) -> SessionView:
         if (chosen := session or self._session) is None:
@@ -181,3 +197,13 @@ def _after_each_other(runs: Iterator[Summary], cursor: str | None) -> Iterator[t
     for run in runs:
         yield cursor or "", _brief(run)
         cursor = cursor_after(run)
+
+
+def _hits_from(store: Store, text: str, wanted: RunFilter, cursor: str | None) -> Iterator[tuple[str, Hit]]:
+    """A cursor is a run's start and a count of hits, so that a page neither searches earlier ones again nor shifts."""
+    moment, _, count = (cursor or "").rpartition(".")
+    start, skipped = from_micros(position(moment)) if moment else None, position(count)
+    until = start and start + timedelta(microseconds=1)
+    for started, hits in groupby(search(store, text, structs.replace(wanted, until=until)), lambda hit: hit.started):
+        for index, hit in islice(enumerate(hits), skipped if started == start else 0, None):
+            yield f"{to_micros(started)}.{index}", hit

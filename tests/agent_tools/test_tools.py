@@ -188,3 +188,29 @@ def test_the_official_client_against_the_real_server(runs, mode):
             assert refused.is_error and "in this session" in refused.content[0].text
 
     anyio.run(talk)
+
+
+def test_pages_of_a_search_do_not_shift_when_the_searching_run_records_them(make_store, clock):
+    store = make_store(clock=clock)
+    for number in range(6):
+        clock.advance(seconds=number % 2)
+        with store.run("task") as run:
+            for _ in range(7):
+                run.tool_call("look", {}, result="a needle")
+    tools, seen, cursor = AgentTools(store, max_chars=2000), [], None
+    while not seen or cursor:
+        answer = tools.search_runs("needle", cursor=cursor)
+        seen, cursor = seen + [(hit["run_id"], hit["step"]) for hit in answer["hits"]], answer["next_cursor"]
+        clock.advance(seconds=1)
+        with store.run("asking") as run:
+            run.tool_call("search_runs", {"text": "needle"}, result=answer)
+    assert len(seen) == len(set(seen)) == 42
+
+
+def test_a_confined_agent_is_not_told_where_the_store_is(store, runs):
+    (store.home / "archive").rename(store.home / "away")
+    call = ("explain_step", {"run_id": runs["mine"]})
+    assert str(store.home) in AgentTools(store).call(*call)
+    assert AgentTools(store, session="mine").answer(*call) == {
+        "error": "the record cannot be reached now; try again later"
+    }
