@@ -9,8 +9,6 @@ from msgspec import Struct
 
 from snapshotstore.analysis.shell import Script, changes_rows, read_script, shell_command
 from snapshotstore.config import ToolsConfig
-from snapshotstore.providers.shapes import parsed
-from snapshotstore.records.steps import ToolStep
 
 T = TypeVar("T")
 _CHANGING = re.compile(
@@ -39,11 +37,6 @@ class Effect(Struct, frozen=True):
     @property
     def inferred(self) -> bool:
         return self.basis == "inferred"
-
-
-def effect_of(step: ToolStep, config: ToolsConfig | None = None, description: str = "") -> Effect:
-    """For a step of `Snapshot.plain`. `analysis.story.actions` gives this for a run of any shape."""
-    return call_effect(step.name, parsed(step.arguments), config, description, declared=step.effects, files=step.files)
 
 
 def call_effect(

@@ -120,8 +120,8 @@ class Story:
                 self.decisions.append(step)
 
     def _model(self, step: ModelStep) -> None:
-        number, ids, known = step.number, step.message_ids(), len(self._previous)
-        grew = ids[:known] == self._previous
+        number, known = step.number, len(self._previous)
+        ids, grew = self._messages_of(step)
         replies = known if grew else self._start_of_replies(ids)
         unseen = set() if grew else set(ids).difference(self.carried)
         earlier = [position for position in range(replies) if ids[position] in unseen] if unseen else []
@@ -146,6 +146,14 @@ class Story:
         self._pairing.ask(self._asked)
         commands = [] if message.tool_calls or self._offered else text_actions(message.text)
         self._fenced = (turn, commands[0]) if len(commands) == 1 else None
+
+    def _messages_of(self, step: ModelStep) -> tuple[list[int], bool]:
+        """Its messages' ids, and whether they begin with the last call's. If so, only the new ones are read."""
+        if (added := step.appended_to(next(reversed(self.turns), 0))) is not None:
+            self._previous += added
+            return self._previous, True
+        ids = step.message_ids()
+        return ids, ids[: len(self._previous)] == self._previous
 
     def _standing(self, step: ModelStep, params: dict[str, Any]) -> list[Source]:
         if (tools := step.tools) is not self._tools and tools != self._tools:

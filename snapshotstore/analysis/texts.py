@@ -52,7 +52,8 @@ def _model_fields(snapshot: Snapshot, step: ModelStep, seen: set[Any]) -> Iterat
         if (key := (name, repr(step.record.get(name)))) not in seen:
             seen.add(key)
             yield name, getattr(step, name)
-    for number in sorted(set(step.message_ids()) - seen):
+    _, edit = snapshot.body.message_edit(step.number)  # Its slices are of an earlier call's messages.
+    for number in sorted({part for part in edit if isinstance(part, int)} - seen):
         seen.add(number)
         yield from (("prompt", part) for part in _parts(read_message(snapshot.message(number))))
     seen.add(step.response_id())

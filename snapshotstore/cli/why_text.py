@@ -157,15 +157,16 @@ def _decision(page: _Page, decision: Choice) -> None:
         [decision.step], "decided", f"{decision.kind} = {text.one_line(decision.choice, 80)}{confidence}{reason}", 2
     )
     if decision.rejected:
-        scored = (
-            each.name + ("" if each.score is None else f" ({text.one_line(each.score, 40)})")
-            for each in decision.rejected
-        )
+        scored = (each.name + ("" if each.score is None else f" ({_score(each.score)})") for each in decision.rejected)
         page.row([], "rejected", ", ".join(scored))
     if decision.evidence:
         page.row([], "citing", "step " + ", ".join(map(str, decision.evidence)))
     if decision.context is not None:
         page.row([], "context", text.one_line(decision.context, 600))
+
+
+def _score(score: Any) -> str:
+    return f"{score:g}" if isinstance(score, float) else text.one_line(score, 40)
 
 
 def _changes(page: _Page, changes: Sequence[Change], extra: int = 0) -> None:

@@ -130,6 +130,12 @@ class ModelStep(Step):
         counts = self.record.get("tokens")
         return None if counts is None else Tokens(*counts)
 
+    def appended_to(self, number: int) -> list[int] | None:
+        """The new messages' ids, if this call is stored as that step's messages and more. It reads no others."""
+        base, edit = self.body.message_edit(self.number)
+        added = [part for part in edit if isinstance(part, int)]
+        return added if base == number and edit == [slice(0, None), *added] else None
+
     def message_ids(self) -> list[int]:
         """A number for each of `messages`, for `Snapshot.message`. Equal numbers mean the same message."""
         return list(self.body.message_ids(self.number))

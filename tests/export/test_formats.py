@@ -8,7 +8,11 @@ import pytest
 from markdown_it import MarkdownIt
 
 import snapshotstore
+from snapshotstore.analysis.story import Story
+from snapshotstore.analysis.texts import steps_with
 from snapshotstore.formats import exporting
+from snapshotstore.formats.exporters.transcript import transcript
+from snapshotstore.records.body import Body
 
 
 def strict(text):
@@ -123,3 +127,13 @@ def test_several_runs(store, snapstore, refund, tmp_path):
 @pytest.mark.parametrize("arguments", ["", "last --name a", "last -o a.txt", "last --header a=b"])
 def test_wrong_usage(snapstore, refund, arguments):
     snapstore("export", *arguments.split(), code=2)
+
+
+def test_a_history_that_only_grows_is_not_read_again_for_each_call(store, monkeypatch):
+    history = []
+    for number in range(30):
+        history += [{"role": "user", "content": f"q{number}"}, {"role": "assistant", "content": f"a{number}"}]
+    snapshot, read, whole = store.load(store.save("chat", history)), [], Body.message_ids
+    monkeypatch.setattr(Body, "message_ids", lambda body, number: read.append(number) or whole(body, number))
+    assert [turn.message.text for turn in transcript(snapshot.plain)] == [each["content"] for each in history]
+    assert (steps_with(snapshot, "q29"), len(Story(snapshot).turns), set(read)) == ([30], 30, {1})

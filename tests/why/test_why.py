@@ -184,3 +184,14 @@ def test_a_date_that_a_call_hands_back_is_traced_to_where_it_was_first_given(sto
         c.call("book", {"born": "1957-10-05"}, {"born": "1957-10-05"})
         c.say("Booked for the passenger born October 5, 1957.")
     assert [each.origin.step for each in why(store, c.id).evidence] == [first]
+
+
+def test_a_bare_answer_is_explained_by_the_values_of_the_main_change(store, chat):
+    with chat() as c:
+        listed = c.call("list_invoices", {}, [{"id": "INV-2207"}])
+        c.run.decision("pay", choice="yes", options={"yes": 2 / 3, "no": 1 / 3})
+        c.call("pay_invoice", {"id": "INV-2207"}, "ok")
+        c.say("Paid.")
+    answer = why(store, c.id)
+    assert [(each.value, each.origin.step) for each in answer.evidence] == [("INV-2207", listed)]
+    assert "no (0.333333)" in render(answer)

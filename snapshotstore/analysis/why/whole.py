@@ -10,7 +10,7 @@ from snapshotstore.analysis.provenance.values import Value, arguments_of, distin
 from snapshotstore.analysis.story import Story, Turn
 from snapshotstore.analysis.verdicts import verdict
 from snapshotstore.analysis.why.answer import Explanation, Subject
-from snapshotstore.analysis.why.consequences import changes, checked, contrast, failures
+from snapshotstore.analysis.why.consequences import changes, checked, contrast, failures, main_change
 from snapshotstore.analysis.why.headline import headline
 from snapshotstore.analysis.why.question import pick
 from snapshotstore.analysis.why.testimony import add_testimony, prose
@@ -44,6 +44,7 @@ def explain_whole(store: "Store", snapshot: Snapshot, answer: Explanation, step:
     if whole_run:
         answer.changes, answer.failures = changes(story), failures(story)
         answer.checked = checked(story, answer.changes)
+        answer.evidence = answer.evidence or _behind_main_change(tracer, answer)
     else:
         _mark_new_names(story, answer)
     add_testimony(store, story, answer, moment.turn, whole_run)
@@ -141,6 +142,17 @@ def _evidence(tracer: Tracer, values: list[Value], moment: Moment) -> list[Evide
             slight = value.shape == "word" or len(str(value.value)) < 2 or evidence.source_kind in ("tools", "written")
             ranked.append(((slight, not (doubtful and value.shape in _SHAPES[:3])), evidence))
     return [evidence for _, evidence in sorted(ranked, key=lambda pair: pair[0])]
+
+
+def _behind_main_change(tracer: Tracer, answer: Explanation) -> list[Evidence]:
+    """An answer such as "Done." has nothing to trace, but the call that it reports has."""
+    main = main_change(answer.changes)
+    action = next(
+        (each for each in tracer.story.actions if main and each.step == main.steps[-1] and each.changed), None
+    )
+    if action is None or action.command or action.paths:
+        return []
+    return _evidence(tracer, arguments_of(action), tracer.moment_of(action))
 
 
 def _mark_new_names(story: Story, answer: Explanation) -> None:

@@ -80,17 +80,19 @@ class _Builder:
 
     def _new_messages(self, step: ModelStep) -> list[int]:
         """Compared by what they say, so that a moved cache marker makes no message new."""
-        ids = step.message_ids()
+        added = step.appended_to(self._latest.step.number) if self._latest and self._latest.step else None
+        ids = step.message_ids() if added is None else added
         for number in set(ids).difference(self._numbers):
             message = read_message(self._snapshot.message(number))
             content = repr((message.role, message.text, message.tool_calls, message.tool_results, message.attachments))
             self._numbers[number] = self._by_content.setdefault(content, number)
         ids, known = list(map(self._numbers.__getitem__, ids)), len(self._previous)
-        if ids[:known] == self._previous:
-            new = ids[known:]
+        if added is not None or ids[:known] == self._previous:
+            new = ids[known:] if added is None else ids
+            self._previous += new
             self._counts.update(new)
         else:  # The history was edited or trimmed. A last message may be new although its words are not.
-            self._counts = Counter(ids)
+            self._previous, self._counts = ids, Counter(ids)
             extra, new = self._counts - self._most, []
             for number in reversed(ids):
                 if extra[number] > 0 or not new:
@@ -99,7 +101,6 @@ class _Builder:
             new.reverse()
         for number in new:
             self._most[number] = max(self._most[number], self._counts[number])
-        self._previous = ids
         return new
 
     def hear(self, messages: list[Message]) -> None:
