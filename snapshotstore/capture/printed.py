@@ -9,12 +9,12 @@ from typing import Any
 from snapshotstore.capture.run import _enclosing
 
 _MOST_CHARACTERS = 2**20
-_DEBUGGERS = ("pdb", "cmd", "bdb")
+_DIAGNOSTIC_MODULES = ("logging", "pdb", "cmd", "bdb")
 _prompting = ContextVar("snapshotstore.prompting", default=False)
 
 
 class Printed:
-    """Leaves out what a rerun would not print alike: text from inside wrapped calls, prompts, and the debugger's."""
+    """Leaves out what a rerun would not print alike: text from inside wrapped calls, prompts, logs and pdb's."""
 
     def __init__(self) -> None:
         self._parts: list[str] = []
@@ -26,8 +26,8 @@ class Printed:
         def tee(text: str, /) -> int:
             count = write(text)
             caller = sys._getframe().f_back
-            in_debugger = caller is not None and caller.f_globals.get("__name__") in _DEBUGGERS
-            if self._size <= _MOST_CHARACTERS and not (in_debugger or _enclosing.get() or _prompting.get()):
+            is_diagnostic = caller is not None and caller.f_globals.get("__name__") in _DIAGNOSTIC_MODULES
+            if self._size <= _MOST_CHARACTERS and not (is_diagnostic or _enclosing.get() or _prompting.get()):
                 self._size += len(text)
                 self._parts.append(text)
             return count

@@ -79,17 +79,6 @@ class Api:
         stream = route.stream or params.get("stream") is True
         return Request(model or route.model, messages, system, tools, params, stream)
 
-    def rebuild_request(self, url: str, request: Request) -> Json:
-        """The body that `read_request` read."""
-        dialect, messages = self._dialect, request.messages
-        taken = {
-            "model": None if _route(str(url)).model else request.model,
-            dialect.messages_key: messages[0] if self._is_prompt(messages) else messages or None,
-            dialect.system_key: request.system,
-            "tools": request.tools,
-        }
-        return {key: value for key, value in taken.items() if key and value is not None} | request.params
-
     def _is_prompt(self, messages: list[Any]) -> bool:
         return self is RESPONSES and len(messages) == 1 and isinstance(messages[0], str)
 
@@ -123,16 +112,12 @@ class Api:
             return envelope
         return replaced(envelope, path, at(response, ("content",)) if self._dialect.bare_content else response)
 
-    def assemble(self, events: Sequence[Event]) -> Json:
-        """The body that the same call would have had without streaming, as far as the events go."""
-        return self._dialect.assemble(events, Deltas())
-
     def complete(self, events: Sequence[Event]) -> bool:
         """Whether the terminal event arrived."""
         return any(self._dialect.is_terminal(event.data) for event in reversed(events))
 
     def pack(self, events: Sequence[Event]) -> tuple[Json, Json]:
-        """The assembled body, and JSON data with no piece of text from which `unpack` gives the events back."""
+        """The body that the call would have had unstreamed, and textless data from which `unpack` gives the events."""
         return self._pack(events, {})
 
     def consume(self, batches: Iterable[list[Event]]) -> tuple[Json, Json, bool]:

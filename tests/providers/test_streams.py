@@ -71,7 +71,7 @@ def test_a_split_key_is_stored_only_whole(name, stream_of, mask, text):
     body, packed = json.loads(stored)
     rebuilt = api.unpack(body, packed)
     assert len(rebuilt) == len(events)
-    assert api.assemble(rebuilt) == body
+    assert api.pack(rebuilt)[0] == body
 
 
 @pytest.mark.parametrize(("name", "stream_of"), STREAMS)
@@ -101,7 +101,7 @@ def test_tool_calls_that_are_not_numbered_apart(numbering):
 
 def test_interleaved_choices_stay_apart():
     chunks = [{"choices": [{"index": number % 2, "delta": {"content": text}}]} for number, text in enumerate("axby")]
-    choices = APIS["openai-chat"].assemble(as_events(chunks))["choices"]
+    choices = APIS["openai-chat"].pack(as_events(chunks))[0]["choices"]
     assert [choice["message"]["content"] for choice in choices] == ["ab", "xy"]
 
 
@@ -117,7 +117,7 @@ def test_a_last_event_without_output_keeps_the_streamed_items():
 @pytest.mark.parametrize("api", APIS.values())
 def test_an_error_in_the_stream(api):
     events = [Event("error", {"type": "error", "error": {"message": "overloaded"}})]
-    assert api.read_reply(api.assemble(events)).error == {"message": "overloaded"}
+    assert api.read_reply(api.pack(events)[0]).error == {"message": "overloaded"}
     assert not api.complete(events)
 
 

@@ -15,6 +15,18 @@ from snapshotstore.providers.wire import APIS, Event, SseParser, encode_events, 
 VERTEX = "/v1/projects/p/locations/l/publishers"
 
 
+def request_body(api, url, request):
+    """The body that `read_request` read, which shows that it loses nothing."""
+    messages = request.messages
+    taken = {
+        "model": None if api.read_request(url, {}).model else request.model,
+        api.messages_key: messages[0] if api._is_prompt(messages) else messages or None,
+        api._dialect.system_key: request.system,
+        "tools": request.tools,
+    }
+    return {key: value for key, value in taken.items() if key and value is not None} | request.params
+
+
 @pytest.mark.parametrize(
     ("path", "name", "model", "stream"),
     [
@@ -71,7 +83,7 @@ def test_another_services_body_is_not_accepted():
 def test_odd_bodies_lose_nothing(api, url, value):
     keys = ("model", "messages", "input", "contents", "system", "instructions", "tools", "content", "output", "choices")
     body = dict.fromkeys(keys, value)
-    assert api.rebuild_request(url, api.read_request(url, body)) == body
+    assert request_body(api, url, api.read_request(url, body)) == body
     for whole in body, value:
         reply = api.read_reply(whole)
         assert api.rebuild(reply.response, reply.envelope) == whole
@@ -83,7 +95,7 @@ def events_of(exchange):
 
 
 def body_of(api, exchange):
-    return api.assemble(events_of(exchange)) if exchange.expected["stream"] else json.loads(exchange.reply)
+    return api.pack(events_of(exchange))[0] if exchange.expected["stream"] else json.loads(exchange.reply)
 
 
 def test_recorded_exchanges_give_the_expected_counts(exchanges):
@@ -103,7 +115,7 @@ def test_recorded_exchanges_give_the_expected_counts(exchanges):
             assert bool(reply.reasoning) == (b'"thinking"' in exchange.reply)
         else:
             assert reply.error and reply.response is reply.tokens is None
-        assert api.rebuild_request(exchange.url, request) == exchange.request
+        assert request_body(api, exchange.url, request) == exchange.request
         assert json.dumps(api.rebuild(reply.response, reply.envelope)) == json.dumps(body)
 
 
@@ -117,7 +129,7 @@ def test_recorded_streams_come_back_exactly_from_any_point(exchanges):
         api, events = recognise("POST", exchange.url), events_of(exchange)
         before = copy.deepcopy(events)
         assert sum(isinstance(event.data, dict) for event in events) == exchange.expected["sse_data_events"]
-        whole = read_response(api.assemble(events)).text
+        whole = read_response(api.pack(events)[0]).text
         for count in range(len(events) + 1):
             body, packed = json.loads(json.dumps(api.pack(events[:count])))
             assert repr(api.unpack(body, packed)) == repr(before[:count])
@@ -180,4 +192,4 @@ def test_the_bedrock_client_reads_a_rebuilt_stream(exchanges, monkeypatch):
         max_retries=0,
     )
     chunks = list(client.messages.create(model="us.anthropic.claude-v1:0", messages=[], max_tokens=1, stream=True))
-    assert read_response(chunks) == read_response(APIS["anthropic"].assemble(events))
+    assert read_response(chunks) == read_response(APIS["anthropic"].pack(events)[0])

@@ -154,7 +154,9 @@ def test_a_fork_names_the_error_that_kept_it_from_its_step(store, record):
 
 
 PROGRAM = """
-import sys, snapshotstore
+import logging, os, sys, snapshotstore
+logging.basicConfig(stream=sys.stdout)
+logging.error(os.getpid())
 @snapshotstore.tool
 def look():
     print("looking")
@@ -166,6 +168,6 @@ sys.exit(0)
 
 def test_what_a_program_prints_is_its_output(command, tmp_path):
     (tmp_path / "agent.py").write_text(PROGRAM)
-    assert command("record", "--", "python", "agent.py", 1).stdout == "looking\ntotal 2\n"
+    assert command("record", "--", "python", "agent.py", 1).stdout.endswith("\nlooking\ntotal 2\n")
     assert "identical" in command("rerun", "last", "--", "python", "agent.py", 1).stdout
     assert "- total 2\n  + total 4" in command("rerun", "last", "--", "python", "agent.py", 2, code=1).stdout

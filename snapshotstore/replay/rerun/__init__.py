@@ -103,11 +103,16 @@ def _other_ending(script: Script, ending: Ending, comparer: Comparer) -> Diverge
         found = comparer.value("error", snapshot.error_text, text)
     if not found and ending.status and snapshot.status != "error":
         found = comparer.value("status", snapshot.status, ending.status)
-    if snapshot.status == "error" and "process" in snapshot.body.header:
-        pass  # the failure is its ending, whatever it had printed
-    elif not found and (snapshot.output is not None or ending.status or "call" in snapshot.body.header):
+    is_program = "process" in snapshot.body.header
+    has_output = snapshot.output is not None or ending.status or "call" in snapshot.body.header
+    if not found and has_output and not (is_program and snapshot.status == "error"):  # then the failure is its ending
         found = comparer.value("output", snapshot.output, ending.output)
-    return found and script.changed("output", len(snapshot.steps) + 1, "the run's ending", found)
+    if found is None:
+        return None
+    divergence = script.changed("output", len(snapshot.steps) + 1, "the run's ending", found)
+    if is_program and found.path == "output" and not divergence.hint:
+        divergence.hint = "A program's output is what it prints. Pass over it with --ignore output, or a part with re:."
+    return divergence
 
 
 def _notes(session: Session, version: str | None, unwrapped: list[str]) -> list[str]:
