@@ -90,7 +90,7 @@ class Scene:
         return [*calls, span(1, "", **{"operation.name": "invoke_agent"})]
 
     def time(self, calls, repeat):
-        """The best of `repeat`, but once for a feature that needs preparing."""
+        """The best of `repeat`, but once for a feature that is slow or uses something up."""
         for feature, call in calls.items():
             times = []
             for _ in range(1 if feature in ("sweep", "import") else repeat):
@@ -98,6 +98,8 @@ class Scene:
                 started = time.perf_counter()
                 call()
                 times.append(time.perf_counter() - started)
+                if times[-1] > 0.3:
+                    break
             yield feature, min(times)
 
 
