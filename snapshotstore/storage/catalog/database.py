@@ -38,7 +38,9 @@ class Database:
 
         def connect() -> sqlite3.Connection:
             uri = f"{file.as_uri()}?mode={'ro' if self.read_only else 'rw'}"
-            connection = sqlite3.connect(uri, _BUSY_SECONDS, uri=True, isolation_level=None, check_same_thread=False)
+            connection = sqlite3.connect(
+                uri, timeout=_BUSY_SECONDS, uri=True, isolation_level=None, check_same_thread=False
+            )
             # With the default rollback journal, deleted text is overwritten and its pages are given back at once.
             connection.execute("PRAGMA secure_delete = ON")
             if not self.read_only and not file.stat().st_size:
