@@ -26,7 +26,9 @@ class Program:
         self.name = {"script": Path(target).stem, "module": target, "code": "python"}[kind]
         if kind == "script":
             sys.argv[0] = target
-            self._globals.update(__file__=os.path.abspath(target), __cached__=None)
+            self._globals.update(__file__=os.path.abspath(target))
+            if sys.version_info < (3, 15):
+                self._globals.update(__cached__=None)
 
     def __call__(self) -> None:
         kind, target = self._kind, self._target

@@ -16,6 +16,7 @@ from snapshotstore.storage.locks import LockedFile, is_locked, remove_abandoned
 MAX_RUN_BYTES = 4 * 2**30
 MAX_STEP_BYTES = 2**29
 _SUFFIX = ".jsonl"
+_STAGED_BUFFER = 2**18
 _SCAN = 2**16
 
 
@@ -24,7 +25,7 @@ class JournalWriter:
 
     def __init__(self, path: str, final_path: str | None = None) -> None:
         self._file, self._path, self._final_path = LockedFile.create(path), path, final_path
-        self.size, self._torn = 0, False
+        self.size, self._torn, self._buffer = 0, False, bytearray()
 
     @property
     def closed(self) -> bool:
@@ -39,8 +40,17 @@ class JournalWriter:
             raise LimitExceeded(f"the step is larger than the limit of {MAX_STEP_BYTES >> 20} MiB as JSON")
         if self._torn:
             self.cut_back(self.size)
-        self._file.write(data)
+        if self._final_path is None:
+            self._file.write(data)
+        else:  # Nobody reads a staged journal, and a failure discards it whole.
+            self._buffer += data
+            if len(self._buffer) > _STAGED_BUFFER:
+                self._write_buffer()
         self.size += len(data)
+
+    def _write_buffer(self) -> None:
+        self._file.write(bytes(self._buffer))
+        self._buffer.clear()
 
     def cut_back(self, size: int) -> None:
         """Removes what a failed append left."""
@@ -50,6 +60,7 @@ class JournalWriter:
 
     def close(self) -> None:
         if self._final_path and not self.closed:
+            self._write_buffer()
             os.rename(self._path, self._final_path)
         self._file.close()
 

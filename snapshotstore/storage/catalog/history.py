@@ -1,5 +1,6 @@
 """What the store itself has done: the retention log, the runs of its jobs, and small facts by name."""
 
+import getpass
 import os
 import socket
 from collections.abc import Iterable, Mapping
@@ -34,7 +35,11 @@ class JobRun(Struct):
 
 
 def _actor() -> str:
-    return f"{os.environ.get('USER') or os.getuid()}@{socket.gethostname()}"
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # a container's user often has no name
+        user = str(os.getuid())
+    return f"{user}@{socket.gethostname()}"
 
 
 class History:
