@@ -1,7 +1,7 @@
 """What credentials look like. Every repetition that can fail is bounded, so that no text makes a search quadratic."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
 from stringzilla import find
@@ -138,10 +138,22 @@ class Finder:
         lower = data.lower()
         for part, confirm, pattern in self._hints:
             if (start := find(lower, part)) >= 0 and confirm(lower, start):
-                if pattern is None:
+                if pattern is not None:
+                    found.append(pattern.compiled)
+                elif any(map(self._names_a_secret, _lines_with(confirm, lower, data))):
                     return found + [each.compiled for each in self._by_name]
-                found.append(pattern.compiled)
         return found
+
+    def _names_a_secret(self, line: str) -> bool:
+        return any(secret_span(match) for each in self._by_name for match in each.compiled.finditer(line))
+
+
+def _lines_with(search: Callable[[bytes, int], re.Match[bytes] | None], lower: bytes, data: bytes) -> Iterator[str]:
+    """The patterns for names are slow and never pass a line's end, so they are first tried on those lines alone."""
+    end = 0
+    while hit := search(lower, end):
+        start, end = data.rfind(b"\n", 0, hit.start()) + 1, data.find(b"\n", hit.end()) + 1 or len(data)
+        yield data[start:end].decode("utf-8", "surrogatepass")
 
 
 def secret_span(match: re.Match[str]) -> tuple[int, int] | None:

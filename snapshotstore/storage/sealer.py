@@ -13,7 +13,6 @@ from snapshotstore.storage.vault import Vault
 
 log = logging.getLogger("snapshotstore")
 _LINGER_SECONDS = 0.25  # runs that end close together share one sync and one transaction
-_ENOUGH = 16
 _SCAN_SECONDS = 30.0
 _BUSY_SECONDS = 0.02
 _LONGEST_RETRY_SECONDS = 30.0
@@ -56,7 +55,7 @@ class Sealer:
         with self._changed:
             self._waiting[run_id] = None
             if not self._retry_delay:
-                self._schedule(_LINGER_SECONDS if len(self._waiting) < _ENOUGH else 0)
+                self._schedule(_LINGER_SECONDS)
 
     def _schedule(self, delay: float) -> None:
         if (moment := time.monotonic() + delay) < self._round_at:

@@ -133,11 +133,13 @@ class Vault:
 
     def _bind(self, catalog: Catalog) -> None:
         known = catalog.history.state("archive").get("id")
+        brand_new = known is None and self.address == "home" and not next(self.archive.list(""), None)
         identity = self.objects.identity(create=known is None)
         if known is None and identity and not catalog.database.read_only:
             catalog.history.set_state("archive", {"id": identity}, replace=False)
             known = catalog.history.state("archive")["id"]
-            self.reminder.bring_forward(self.now())  # it may replace one that was lost
+            # Unless the archive is new too, this catalog may replace one that was lost, and should catch up.
+            self.reminder.set(self.now() + self.reminder.interval if brand_new else self.now())
         if known not in (None, identity):
             raise ConfigError(
                 f"the catalog {catalog.database.location} indexes another archive than {self.archive.location}; "
