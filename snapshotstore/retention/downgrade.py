@@ -11,7 +11,7 @@ from msgspec import Struct, field, structs
 
 from snapshotstore.errors import DamagedSnapshot, NewerFormat, SnapshotStoreError
 from snapshotstore.records.summary import TIERS, Entry, Marks, Summary, Tier
-from snapshotstore.retention.removal import by_run, remove_runs
+from snapshotstore.retention.removal import FOUND_DOWNGRADED, by_run, remove_runs
 from snapshotstore.storage.codec import summary_object
 from snapshotstore.storage.objects import Part, key_of
 from snapshotstore.storage.tombstones import Tombstones
@@ -136,7 +136,9 @@ def _record(vault: Vault, done: list[_Plan], unchanged: list[_Plan], now: dateti
     with catalog.database.writing() as connection:
         catalog.runs.set_tiers(connection, lowered)
         catalog.runs.remove(connection, [plan.run.id for plan in done if plan.target == "gone"])
-        catalog.history.log(connection, now, [(_action(plan), plan.run.id) for plan in done])
+        actions = [(_action(plan), plan.run.id) for plan in done]
+        actions += [(FOUND_DOWNGRADED, plan.run.id) for plan in unchanged if _doomed_above(plan)]
+        catalog.history.log(connection, now, actions)
     remarked = [entry for entry, plan in zip(lowered, kept, strict=True) if plan.run != plan.known]
     catalog.runs.add(remarked + [Entry(plan.run, plan.size) for plan in unchanged], replace=True)
 

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from snapshotstore.errors import DamagedSnapshot
 from snapshotstore.records.summary import Entry, Marks, Summary
-from snapshotstore.retention.removal import batches, forget_runs, remove_runs
+from snapshotstore.retention.removal import FOUND_DOWNGRADED, batches, forget_runs, remove_runs
 from snapshotstore.storage.archive import require_done
 from snapshotstore.storage.objects import MARK_KINDS, STORED_TIERS, ObjectVanished, Part, key_of
 from snapshotstore.storage.tombstones import Tombstones
@@ -137,7 +137,11 @@ def catch_up(vault: Vault, tombstones: Tombstones | None = None, *, only_new: bo
         else:
             report.damaged |= remove_runs(vault, erased, "erased")
             report.dropped += len(erased)
-        forget_runs(vault, dropped)
+        forget_runs(vault, dropped, "found deleted")
+        tiers = {pair.run_id: pair.known.summary.tier for pair in batch if pair.known}
+        if lowered := [(FOUND_DOWNGRADED, run.id) for run, _ in updated if run.tier not in ("full", tiers[run.id])]:
+            with vault.catalog.database.writing() as connection:
+                vault.catalog.history.log(connection, now, lowered)
         report.added, report.updated = report.added + len(added), report.updated + len(updated)
         report.dropped += len(dropped)
     vault.catalog.history.set_state("archive", {_CAUGHT_UP: now.isoformat()})

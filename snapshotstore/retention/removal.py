@@ -11,6 +11,7 @@ from snapshotstore.storage.vault import Vault
 
 T = TypeVar("T")
 BATCH = 200
+FOUND_DOWNGRADED = "found downgraded"  # by another catalog's sweep, or by one that died before it could log
 _EVERYTHING: tuple[Part, ...] = (*TIERS, "label", "restamp")
 
 

@@ -4,7 +4,7 @@ import contextlib
 import subprocess
 import sys
 import time
-from collections import Counter
+from datetime import UTC, datetime, timedelta
 
 from tests.support.servers import Minio, Postgres, wait_until
 from tests.support.traces import MANUAL, s3_config
@@ -14,7 +14,7 @@ import os, sys, time, snapshotstore
 store = snapshotstore.Store(sys.argv[1])
 for line in sys.stdin:
     for number in range(int(line)):
-        with store.run("task", input=number, retention="1s" if number % 2 else None) as run:
+        with store.run("task", input=number, retention="1h" if number % 2 else None) as run:
             run.model_call(model="m", messages=[{"role": "user", "content": run.id}], response="ok")
             run.tool_call("tool", result=number)
         print(run.id, number % 2)
@@ -29,7 +29,8 @@ while True:
 """
 SWEEPER = """
 import select, sys, snapshotstore
-store = snapshotstore.Store(sys.argv[1])
+from datetime import UTC, datetime, timedelta
+store = snapshotstore.Store(sys.argv[1], clock=lambda: datetime.now(UTC) + timedelta(hours=2))
 store.notify = lambda *_: None
 while not select.select([sys.stdin], [], [], 0.3)[0]:
     try:
@@ -56,7 +57,10 @@ def test_every_run_is_there_exactly_once(make_store, tmp_path, long):
 
         writers = [start(WRITER, f"writer{number}") for number in range(8)]
         sweepers = [start(SWEEPER, f"sweeper{number}") for number in range(2)]
-        store, recorded = make_store(config=config.read_text()), {}
+        store, recorded = (
+            make_store(config=config.read_text(), clock=lambda: datetime.now(UTC) + timedelta(hours=2)),
+            {},
+        )
 
         def phase(meanwhile):
             for writer in writers:
@@ -73,8 +77,8 @@ def test_every_run_is_there_exactly_once(make_store, tmp_path, long):
             for process in group:
                 process.stdin.close()
             assert [process.wait(900) for process in group] == [0] * len(group)
-        time.sleep(1)
-        assert store.sweep().ok
+        last = store.sweep()
+        assert last.ok
         assert len(recorded) == 8 * 5 * each_phase
         expected = {run_id: "summary" if brief == "1" else "full" for run_id, brief in recorded.items()}
         assert sorted((run.id, run.tier) for run in store.runs()) == sorted(expected.items())
@@ -83,6 +87,6 @@ def test_every_run_is_there_exactly_once(make_store, tmp_path, long):
         }
         assert store.check(full=True).problems == []
         assert not list(tmp_path.glob("writer*/journals/*"))
-        downgrades = Counter(entry.run_id for entry in store.vault.catalog.history.log_entries(limit=10**6))
-        assert set(downgrades.values()) <= {1}
-        print(f"{len(recorded)} runs, {len(downgrades)} downgraded by the sweepers, {time.monotonic() - began:.0f}s")
+        logged = {entry.run_id for entry in store.vault.catalog.history.log_entries(limit=10**6)}
+        assert logged == {run_id for run_id, tier in expected.items() if tier == "summary"}
+        print(f"{len(recorded)} runs, {len(logged) - last.downgraded} swept meanwhile, {time.monotonic() - began:.0f}s")
