@@ -190,7 +190,7 @@ def restamp_command(store: Store, conditions: dict[str, Any], dry_run: bool, yes
             for each in changes[:_SHOWN]
         ]
         click.echo(text.table(["ID", "NAME", "DOWNGRADE", "DELETION"], rows), err=as_json)
-        at_once = sum(each.after.tier_at(now) != each.before.tier_at(now) for each in changes)
+        at_once = sum(each.after.tier_at(now) != each.before.tier_at(now) for each in changes if not each.held)
         click.echo(f"{text.plural(len(changes), 'run')} to restamp; {at_once:,} would expire at once.", err=as_json)
     if changes and not dry_run:
         if not yes:

@@ -45,6 +45,3 @@ class Pairing(Generic[T]):
                 if number in self._waiting:
                     return self._waiting.pop(number)
         return None
-
-    def unanswered(self) -> list[T]:
-        return list(self._waiting.values())

@@ -35,6 +35,7 @@ class HoldResult(Struct):
 class Restamped(Struct):
     run_id: str
     name: str
+    held: bool
     before: Deadlines
     after: Deadlines
 
@@ -182,7 +183,7 @@ def restamp_all(vault: Vault, runs: Iterable[Summary], *, dry_run: bool) -> list
     retention, now = vault.config.retention, vault.now()
     lifetimes, rules = retention.lifetimes(), retention.rules()
     planned = [
-        Restamped(run.id, run.name, run.deadlines, _reachable(run, deadlines_for(run, lifetimes, rules), now))
+        Restamped(run.id, run.name, run.held, run.deadlines, _reachable(run, deadlines_for(run, lifetimes, rules), now))
         for run in runs
         if run.status != "running"
     ]

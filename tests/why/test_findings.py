@@ -258,3 +258,11 @@ def test_a_value_made_up_after_the_users_own_was_dropped(store, chat):
         step = c.call("create_shipment", {"locker": "LK-1000"}, {"ok": True})
     (finding,) = found(store, c.id, "dropped_fact")
     assert (finding.step, finding.severity) == (step, "high") and "LK-4471" in finding.message
+
+
+def test_an_id_that_the_agents_code_took_from_a_reply_is_judged_by_that_calls_context(store):
+    with store.run("remind", input="acme") as run:
+        run.model_call(model="m", messages=[{"role": "user", "content": "Remind acme"}], response="INV-77104")
+        run.tool_call("send_reminder", {"invoice": "INV-77104"}, result="sent", effects=True)
+    [finding] = find(store, store.load(run.id))
+    assert (finding.kind, finding.step, finding.severity) == ("unsourced_value", 2, "high")

@@ -80,7 +80,8 @@ def _unsourced(
     elif action and value.shape == "path" and not nearest:  # Agents guess at paths all the time, and soon find out.
         severity = "low"
     # Without the whole context on record, the value may well have been in the part that is missing.
-    lacks = {*snapshot.missing, *(moment.turn.step.missing if moment.turn else ["messages"])}
+    turn = moment.turn or tracer.story.turns.get(claimed_at or 0)  # the agent's code may have taken it from a reply
+    lacks = {*snapshot.missing, *(turn.step.missing if turn else ["messages"])}
     if lacks & {"messages", "system_prompt", "system"} or tracer.unread_runs or tracer.story.has_attachments:
         message += "; not all that the agent knew could be searched"
         severity = "medium" if severity == "high" else "low"
