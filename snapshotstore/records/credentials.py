@@ -91,6 +91,8 @@ _BEARER = _Pattern(
 _URL = _Pattern(r"://[^\s:/@\"']{0,100}:(?![0-9]{1,5}[?#])(?P<secret>[^\s/\"',]{1,200})@")
 _AUTHORIZATION = _Pattern(r"(?i:authorization: (?:basic|token|bearer) )(?P<secret>[\w.~+/=-]{8,})")
 _COOKIE = _Pattern(r"""(?i:cookie): (?P<secret>[\w.-]{1,100}=[^\r\n"'\\]+)""")
+_AZURE = _Pattern(r"(?:Account|SharedAccess)Key=(?P<secret>[A-Za-z0-9+/]{12,}=*)")
+_OPTION = _Pattern(r"""--(?:password|api-key) \\?["']?(?!-)(?=[^\s"'\\]{0,64}[0-9])(?P<secret>[^\s"'\\`]{6,})""")
 # What lower-cased text must hold for a pattern to match: a literal part, and what follows it.
 _BY_PLACE = (
     ("private key", "(?: block)?-----", _PRIVATE_KEY),
@@ -98,6 +100,9 @@ _BY_PLACE = (
     ("://", r"[^\s/@]{1,301}@", _URL),
     ("authorization: ", "", _AUTHORIZATION),
     ("cookie: ", "", _COOKIE),
+    ("key=", "(?:(?<=accountkey=)|(?<=accesskey=))", _AZURE),
+    ("--password ", "", _OPTION),
+    ("--api-key ", "", _OPTION),
 )
 
 # What stands where a secret would. Masking it would protect nothing, and would alter the code around it.

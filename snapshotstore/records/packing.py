@@ -118,6 +118,8 @@ class Packer:
         # Plain loops, because before Python 3.12 a comprehension doubles the stack that deep values need.
         if cls is dict:
             packed, clean_keys = {}, self._clean_keys
+            if "value" in value and "name" in value:  # as HAR files and browsers list headers
+                value = value | {"value": self._header([value["name"], value["value"]])[1]}
             for key, item in value.items():
                 if key in clean_keys and type(key) is str:
                     packed[key] = self._walk(item, depth + 1)
@@ -157,7 +159,8 @@ class Packer:
     def _field(self, key: Any, item: Any, depth: int) -> Any:
         name = key.decode("latin-1") if isinstance(key, bytes) else key
         if isinstance(name, str) and self.masker.is_secret_field(name):
-            item = self._concealed(item)
+            is_jar = type(item) is dict and name.lower() == "cookie" and "type" not in item
+            item = {cookie: self._concealed(part) for cookie, part in item.items()} if is_jar else self._concealed(item)
         return self._walk(item, depth)
 
     def _header(self, pair: list[Any]) -> list[Any]:

@@ -31,6 +31,8 @@ SETTINGS = [
     "host=db password={} user=u",
     "Cookie: session={}; theme=dark",
     "PGPASSWORD={} psql",
+    "mysql --password {} orders",
+    "AccountName=a;AccountKey={}==;",
     '{{"password":  "${}"}}',
     "postgresql://app:%21a@{}@db/orders",
     "-----BEGIN RSA PRIVATE KEY-----\n{}\n-----END RSA PRIVATE KEY-----",
@@ -63,6 +65,7 @@ def test_secrets_are_known_by_where_they_stand(setting):
         "SECRET_KEY='secret'",
         "sk-learn-randomForest-baseline",
         "Bearer AuthenticationScheme",
+        "the --password option is required",
         "connect(API_KEY=settings.API_KEY, password=password, secret=old_secret2)",
         "password: Optional[str] = None",
         'name = input("Password: ") or "nobody"',
@@ -136,6 +139,15 @@ def test_the_configuration_adds_patterns_and_exceptions(make_store):
         run.tool_call("call", given)
     masked = {"note": f"id {MASK}", "pin": MASK, "text": f'{{"pin": "{MASK}"}}'}
     assert store.load(run.id).step(1).arguments == given | masked
+
+
+def test_headers_and_cookies_as_browsers_list_them(store, home):
+    headers = [{"name": "Authorization", "value": "hunter2"}, {"name": "Accept", "value": "text/html; q=1"}]
+    with store.run("browse") as run:
+        run.tool_call("fetch", {"headers": headers, "cookie": {"sid": "hunter2"}})
+        assert files_with(home, "hunter2") == []
+    assert store.load(run.id).step(1).arguments["headers"][1] == headers[1]
+    assert headers[0]["value"] == "hunter2"
 
 
 def test_a_number_under_a_secret_name_leaves_json_text_valid():
