@@ -63,10 +63,12 @@ def _family(vault: Vault, tombstone: Tombstone) -> tuple[dict[str, Summary], lis
         if strays := {key: run for key, run in _named(vault, by_id, unsealed).items() if key not in named}:
             found |= strays
             further.append(by_id)
-    for run in found.values():
+    for run in list(found.values()):
         if run.imported_from and not run.held:  # Its file is still there, and must not bring it back.
             names = [run.id, source_id(run.source)] if run.source else [run.id]
             further += [Tombstone(tombstone.at, (name,)) for name in names]
+            if run.source:
+                found |= _named(vault, further[-1], unsealed)
     return found, [each for each in dict.fromkeys(further) if each != tombstone]
 
 

@@ -28,7 +28,7 @@ from snapshotstore.records.times import from_micros, utc_now
 from snapshotstore.retention.intake import supersede
 from snapshotstore.retention.removal import remove_runs
 from snapshotstore.server.pieces import kept_spans, marked, piece
-from snapshotstore.storage.tombstones import Tombstone, write_tombstones
+from snapshotstore.storage.tombstones import Tombstone, source_id, write_tombstones
 from snapshotstore.store import Store
 
 MOST_SPANS = 100_000
@@ -74,7 +74,6 @@ def store_traces(store: Store, arrived: dict[str, list[Span]]) -> tuple[Refusals
     refusals |= _add(store, drafts) if drafts else {}
     store.flush()
     spent = [run for trace_id, runs in merged.items() if trace_id not in refusals for run in runs]
-    # A kill between a merge and this line leaves parked runs whose parent an erasure no longer finds.
     spent += [run for key, why in refusals.items() if why == _ERASED for run in _states(store, key, _PARKED)]
     remove_runs(store.vault, [run.id for run in spent if not run.held], "merged")
     return refusals, parked
@@ -117,12 +116,12 @@ def _resting(store: Store, states: list[Summary]) -> Summary | None:
 
 
 def _park(store: Store, trace_id: str, spans: list[Span], run: Summary) -> None:
-    """As the run's child, so that erasing the run erases them."""
+    """As a child of the run and of its source, so that erasing the run, or a later state of it, erases them."""
     for alone in trace_drafts(spans):
         deque(alone.steps, 0)  # spans that cannot be read are refused now, and do not spoil the merge
     draft = _placeholder(spans)
     draft.name, draft.session, draft.tags = _PARKED, run.session or draft.session, dict(run.tags)
-    draft.source, draft.ancestors = _source(trace_id, _PARKED), (run.id,)
+    draft.source, draft.ancestors = _source(trace_id, _PARKED), (source_id(run.source or ""), run.id)
     draft.pieces = (piece(span, store.recording.recorder.masker) for span in spans)
     store.recording.add(draft, _NO_SUMMARY)  # `store.add` would supersede the batches before it
 

@@ -9,6 +9,7 @@ from snapshotstore.capture.recorder import Lineage
 from snapshotstore.records.drafts import RunDraft
 from snapshotstore.retention import downgrade
 from snapshotstore.storage.objects import key_of
+from snapshotstore.storage.tombstones import source_id
 from tests.support.traces import MANUAL, files_with, record_marked
 
 
@@ -307,3 +308,11 @@ def test_runs_are_not_uploaded_to_a_folder_that_is_not_mounted(here, tmp_path):
     (tmp_path / "away").rename(tmp_path / "archive")
     here.flush()
     assert here.vault.objects.exists(run_id, "full")
+
+
+def test_erasing_a_run_takes_what_hangs_on_an_earlier_state_of_its_source(here, tmp_path):
+    here.add([RunDraft(name="trace", steps=[], id="1" * 32, source="trace", imported_from="test")])
+    here.add([RunDraft(name="parked", steps=[], input="CONTENT-MARK", ancestors=(source_id("trace"), "1" * 32))])
+    here.add([RunDraft(name="trace", steps=[], id="2" * 32, source="trace", imported_from="test")])
+    assert len(here.erase("2" * 32).erased) == 2
+    assert files_with(tmp_path, "CONTENT-MARK") == []
