@@ -30,18 +30,32 @@ def corpora(path=DEFAULT_FOLDER):
     return {file.name.partition(".")[0]: read(file) for file in files}
 
 
+class Player:
+    """Plays one conversation into a run as a live agent would: each model call gets the whole history so far."""
+
+    def __init__(self, run):
+        self.run, self.history, self.calls = run, [], {}
+
+    def play(self, source, message):
+        """Returns the number of the step that the message made, or None."""
+        number = None
+        if message["role"] == "assistant":
+            number = self.run.model_call(
+                model=source["model"], messages=self.history, tools=source["tools"], response=message
+            )
+            self.calls = {call["id"]: call["function"] for call in message.get("tool_calls") or []}
+        elif message["role"] == "tool":
+            call = self.calls[message["tool_call_id"]]
+            number = self.run.tool_call(call["name"], json.loads(call["arguments"]), result=message["content"])
+        self.history.append(message)
+        return number
+
+
 def record_live(store, source, name="task", **options):
-    """Records one run as a live agent would: each model call gets the whole history so far."""
-    history, calls = [], {}
     with store.run(name, **options) as run:
+        player = Player(run)
         for message in source["messages"]:
-            if message["role"] == "assistant":
-                run.model_call(model=source["model"], messages=history, tools=source["tools"], response=message)
-                calls = {call["id"]: call["function"] for call in message.get("tool_calls") or []}
-            elif message["role"] == "tool":
-                call = calls[message["tool_call_id"]]
-                run.tool_call(call["name"], json.loads(call["arguments"]), result=message["content"])
-            history.append(message)
+            player.play(source, message)
     return run.id
 
 

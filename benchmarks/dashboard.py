@@ -21,7 +21,7 @@ import httpx
 from websockets.sync.client import connect
 
 from benchmarks.browser import chromium
-from benchmarks.corpus import corpora, parser, print_table
+from benchmarks.corpus import Player, corpora, parser, print_table
 from snapshotstore import Store
 from snapshotstore.records.summary import Lifetimes, Summary
 from snapshotstore.storage.catalog.index import Entry
@@ -50,20 +50,12 @@ def server(home):
 def long_run(store, sources, steps):
     """Real conversations, one after another. Each pass alters their text, so that the store cannot share it."""
     with store.run(f"{steps} steps") as run:
-        done = 0
         for turn, source in enumerate(itertools.cycle(sources)):
-            history, calls = [], {}
+            player = Player(run)
             for message in source["messages"]:
                 if message["role"] != "system" and isinstance(message.get("content"), str):
                     message = message | {"content": f"{turn} {message['content']}"}
-                if message["role"] == "assistant":
-                    done = run.model_call(source["model"], history, tools=source["tools"], response=message)
-                    calls = {call["id"]: call["function"] for call in message.get("tool_calls") or []}
-                elif message["role"] == "tool":
-                    call = calls[message["tool_call_id"]]
-                    done = run.tool_call(call["name"], json.loads(call["arguments"]), result=message["content"])
-                history.append(message)
-                if done == steps:
+                if player.play(source, message) == steps:
                     return run.id
 
 

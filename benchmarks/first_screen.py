@@ -6,7 +6,6 @@ are made of the corpus's own turns, each with a number added so that no two are 
 
 import fcntl
 import itertools
-import json
 import os
 import pty
 import select
@@ -18,7 +17,7 @@ import tempfile
 import termios
 import time
 
-from benchmarks.corpus import corpora, parser, print_table
+from benchmarks.corpus import Player, corpora, parser, print_table
 from snapshotstore import Store
 from snapshotstore.replay.timeline import timeline
 
@@ -28,20 +27,13 @@ FIRST_STEP = "first-screen-mark"
 
 def record(store, sources, steps):
     messages = ((source, message) for source in itertools.cycle(sources) for message in source["messages"])
-    history, calls = [], {}
     with store.run("long") as run:
-        number = run.checkpoint(FIRST_STEP)
+        player, number = Player(run), run.checkpoint(FIRST_STEP)
         for source, original in messages:
             if number >= steps:
                 break
-            message = original | {"content": f"{original.get('content') or ''} [{len(history)}]"}
-            if message["role"] == "assistant":
-                number = run.model_call(source["model"], history, tools=source["tools"], response=message)
-                calls = {call["id"]: call["function"] for call in message.get("tool_calls") or []}
-            elif message["role"] == "tool":
-                call = calls[message["tool_call_id"]]
-                number = run.tool_call(call["name"], json.loads(call["arguments"]), result=message["content"])
-            history.append(message)
+            message = original | {"content": f"{original.get('content') or ''} [{len(player.history)}]"}
+            number = player.play(source, message) or number
     store.flush()
     return run.id
 
