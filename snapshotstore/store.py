@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from snapshotstore.capture.recorder import Lineage, Retention
-from snapshotstore.capture.run import Run, current_run, rehearsing
+from snapshotstore.capture.run import Run
 from snapshotstore.capture.service import RecordingService
 from snapshotstore.config_loading import find_home, load_config
 from snapshotstore.errors import ConfigError, InvalidInput
@@ -101,19 +101,19 @@ class Store:
         Tool steps list the files that they changed in `workspace`, with `patches` if asked. When one call has given
         the same result `loop_limit` times, `LoopDetected` is raised.
         """
-        outer = current_run()
-        run = outer.director.new_run(outer) if outer.director else self.recording.new_run()
-        if parent is None and outer.recorder and outer.recorder.journals.folder == self.vault.journals.folder:
-            parent = outer.lineage
-            run.inherit_retention(outer)
-        elif parent is None and not outer.id:
-            parent = self.recording.outer_lineage
-            correlation_id = correlation_id or (None if parent else self.recording.outer_trace)
-        given = {"session": session, "tags": tags, "correlation_id": correlation_id, "retention": retention}
-        run = run.open(name, input=input, context=context, parent=parent, header=header, extra=extra, **given)  # type: ignore[arg-type]
-        loop_limit = self.config.capture.loop_limit if loop_limit is None else loop_limit
-        if (loop_limit or workspace is not None) and run.recording:
-            self.recording.oversee(run, workspace, patches, loop_limit)
+        run = self.recording.open_run(
+            name,
+            input=input,
+            context=context,
+            session=session,
+            tags=tags,
+            correlation_id=correlation_id,
+            retention=retention,
+            parent=parent,
+            header=header,
+            extra=extra,
+        )
+        self.recording.oversee(run, workspace, patches, loop_limit)
         return run
 
     def check_run_options(self, options: Mapping[str, Any], *, also: tuple[str, ...] = ()) -> None:
@@ -148,10 +148,7 @@ class Store:
         tags: Tags | None = None,
     ) -> None:
         """An event that is no run's step. `session` and `tags`, or the run around it, let an erasure find it."""
-        if not self.config.read_only and not rehearsing():
-            outer = current_run()
-            parent = outer.lineage if outer.recorder is self.recording.recorder else None
-            self.recording.diagnostics.emit(channel, summary, level, data, session, tags, parent)
+        self.recording.event(channel, summary, level, data, session, tags)
 
     def notify(self, level: str, summary: str) -> None:
         if not self.config.read_only:
@@ -228,8 +225,7 @@ class Store:
 
     def flush(self, timeout: float | None = None) -> None:
         """Returns when the finished runs are in the archive, synced and listed. Otherwise raises `StoreUnavailable`."""
-        if (run := current_run()).recorder is self.recording.recorder:
-            run.close_if_finished()
+        self.recording.close_current_if_finished()
         self.recording.flush(timeout)
 
     def close(self) -> None:

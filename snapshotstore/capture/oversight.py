@@ -34,13 +34,13 @@ class Oversight:
         try:
             self._workspace = Workspace(Path(folder), patches=patches, without=without)
         except Exception as error:
-            self._run._lost("its workspace", error)
+            self._run.lost("its workspace", error)
 
     def guard(self, limit: int) -> None:
         try:
             self._guard = LoopGuard(limit, self._run.recorder.masker) if self._run.recorder else None
         except Exception as error:
-            self._run._lost("its loop limit", error)
+            self._run.lost("its loop limit", error)
 
     def starting(self, kind: str, fields: Fields) -> None:
         """Before a call is journalled as begun."""
@@ -86,7 +86,7 @@ class Oversight:
             if call and not retried and self._guard.count(call, name, number, fields) and self._guard.tripped:
                 self._run.event("loop_guard", self._guard.tripped[0], level="error", data={"step": number})
         except Exception as error:
-            self._run._lost("a call for the loop guard", error)
+            self._run.lost("a call for the loop guard", error)
         if "http" not in fields:  # such a step ends while a stream is being closed, so the next call raises
             self._guard.enforce()
 
@@ -102,13 +102,13 @@ class Oversight:
             try:
                 self._calls[number] = self._guard.call(kind, fields), str(fields.get("name") or f"the {kind}")
             except Exception as error:
-                self._run._lost("a call for the loop guard", error)
+                self._run.lost("a call for the loop guard", error)
 
     def _changes(self) -> list[dict[str, Any]] | None:
         try:
             return self._workspace.changes() if self._workspace else None
         except Exception as error:
-            self._run._lost("the changes in its workspace", error)
+            self._run.lost("the changes in its workspace", error)
             return None
 
     def _note_stray_changes(self) -> None:

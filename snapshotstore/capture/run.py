@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any, Self
 from snapshotstore.capture.recorder import Lineage, Recorder, Retention
 from snapshotstore.capture.step_methods import StepMethods
 from snapshotstore.capture.writer import Fields, RunWriter
-from snapshotstore.errors import InvalidInput, LoopDetected
+from snapshotstore.errors import InvalidInput
+from snapshotstore.internal_errors import admit
 from snapshotstore.records.summary import STATUSES, Lifetimes
 from snapshotstore.records.words import MAX_TAGS, tag_words
 
@@ -51,7 +52,7 @@ class OpenStep:
             try:
                 writer.end(self.number, self._kind, fields, took)
             except Exception as error:
-                self.run._lost(f"the end of step {self.number}", error)
+                self.run.lost(f"the end of step {self.number}", error)
             if oversight:
                 oversight.ended(self.number, self._kind, fields)
 
@@ -120,7 +121,7 @@ class Run(StepMethods):
             if parent and (outer := current_run()).id == parent.id and (line | (header or {}))["parent_id"]:
                 outer._note_child(self.id)
         except Exception as error:
-            self._lost("the run", error)
+            self.lost("the run", error)
         return self
 
     def _note_child(self, child_id: str) -> None:
@@ -129,7 +130,7 @@ class Run(StepMethods):
             try:
                 writer.note({"t": "child", "id": child_id, "after": writer.steps}, {})
             except Exception as error:
-                self._lost("that it opened a child", error)
+                self.lost("that it opened a child", error)
 
     def _adopt(self, parent: Lineage | None, retention: Retention | None) -> None:
         if parent:
@@ -139,7 +140,7 @@ class Run(StepMethods):
             try:
                 self._own_lifetimes = self.recorder.lifetimes(retention)
             except InvalidInput as error:
-                self._lost("its own retention", error)
+                self.lost("its own retention", error)
 
     def inherit_retention(self, parent: Run) -> None:
         self._own_lifetimes = parent._own_lifetimes
@@ -152,9 +153,9 @@ class Run(StepMethods):
     def recording(self) -> bool:
         return self._detached or (self._writer is not None and not self._writer.journal.closed)
 
-    def _lost(self, what: str, error: Exception) -> None:
-        if isinstance(error, LoopDetected):  # not a loss, and meant for the agent
-            raise error
+    def lost(self, what: str, error: Exception) -> None:
+        """Logs that `what` could not be recorded, and marks the run as incomplete."""
+        admit(error)
         self._losses += 1
         if self._writer:
             self._writer.owes_gap = True
@@ -180,7 +181,7 @@ class Run(StepMethods):
                 oversight.ending(0, kind, fields)
             number = writer.step(kind, fields, max(at, 0), took, open=open)
         except Exception as error:
-            self._lost(f"a {kind} step", error)
+            self.lost(f"a {kind} step", error)
             return 0
         if oversight:
             oversight.recorded(number, kind, fields)
@@ -190,7 +191,7 @@ class Run(StepMethods):
         seconds = latency.total_seconds() if isinstance(latency, timedelta) else latency
         if isinstance(seconds, int | float) and 0 <= seconds < _LONGEST_SECONDS:
             return round(seconds * 1e6)
-        self._lost("a latency", InvalidInput("it must be a number of seconds, or a timedelta"))
+        self.lost("a latency", InvalidInput("it must be a number of seconds, or a timedelta"))
         return None
 
     def begin(self, kind: str, **fields: Any) -> OpenStep:
@@ -209,7 +210,7 @@ class Run(StepMethods):
             if (added := self._add_tags(tags)) and self._writer:
                 self._writer.note({"t": "tags", "tags": added}, {})
         except Exception as error:
-            self._lost("its tags", error)
+            self.lost("its tags", error)
 
     def _add_tags(self, tags: Mapping[str, Any] | None) -> dict[str, str]:
         if tags is None or self.recorder is None:
@@ -221,7 +222,7 @@ class Run(StepMethods):
                     raise InvalidInput(f"a run can have at most {MAX_TAGS} tags")
                 added[key] = self.tags[key] = value
         except Exception as error:
-            self._lost("its tags", error)
+            self.lost("its tags", error)
         return added
 
     def finish(self, output: Any = None, status: str = "success", *, error: Any = None) -> None:
@@ -234,7 +235,7 @@ class Run(StepMethods):
         if self._detached or (writer := self._writer) is None or self.recorder is None:
             return
         if status not in STATUSES[1:]:
-            self._lost(
+            self.lost(
                 "its status", InvalidInput(f"{status!r} is not one of {', '.join(STATUSES[1:])}; kept as failure")
             )
             status = "failure"
@@ -245,7 +246,7 @@ class Run(StepMethods):
             try:
                 return self.recorder.finish(writer, max(self.recorder.micros() - self._started, 0), status, *parts)
             except Exception as failure:
-                self._lost("its ending", failure)
+                self.lost("its ending", failure)
 
     def close_if_finished(self) -> None:
         if self.finished and self.recording and not self._detached:
@@ -274,7 +275,7 @@ class Run(StepMethods):
             self._writer.close()
             self.recorder.on_close(self.id)
         except Exception as error:
-            self._lost("its ending", error)
+            self.lost("its ending", error)
 
     def end(self, error: BaseException | None = None, *, output: Any = None) -> None:
         """Finishes the run as leaving its `with` block would. An earlier `finish` keeps its status."""

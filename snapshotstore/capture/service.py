@@ -4,9 +4,10 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from snapshotstore.capture import shutdown
 from snapshotstore.capture.correlation import (
@@ -16,8 +17,8 @@ from snapshotstore.capture.correlation import (
 )
 from snapshotstore.capture.diagnostics import Diagnostics
 from snapshotstore.capture.process_pools import follow_process_pools
-from snapshotstore.capture.recorder import Recorder, Retention
-from snapshotstore.capture.run import Run, rehearsing
+from snapshotstore.capture.recorder import Lineage, Recorder, Retention
+from snapshotstore.capture.run import Run, current_run, rehearsing
 from snapshotstore.capture.threads import follow_thread_pools
 from snapshotstore.errors import StoreUnavailable
 from snapshotstore.records.drafts import RunDraft
@@ -40,6 +41,29 @@ class RecordingService:
         self.outer_lineage, self.outer_trace = lineage_from_environment(), trace_id_from_environment()
         shutdown.enrol(self, on_sigterm=vault.config.capture.flush_on_sigterm and not vault.config.read_only)
 
+    def open_run(self, name: str, *, parent: Lineage | None, correlation_id: str | None, **options: Any) -> Run:
+        outer = current_run()
+        run = outer.director.new_run(outer) if outer.director else self.new_run()
+        if parent is None and outer.recorder and outer.recorder.journals.folder == self._vault.journals.folder:
+            parent = outer.lineage
+            run.inherit_retention(outer)
+        elif parent is None and not outer.id:
+            parent = self.outer_lineage
+            correlation_id = correlation_id or (None if parent else self.outer_trace)
+        return run.open(name, parent=parent, correlation_id=correlation_id, **options)
+
+    def event(
+        self, channel: str, summary: str, level: str, data: Any, session: str | None, tags: Mapping[str, Any] | None
+    ) -> None:
+        if not self._config.read_only and not rehearsing():
+            outer = current_run()
+            parent = outer.lineage if outer.recorder is self.recorder else None
+            self.diagnostics.emit(channel, summary, level, data, session, tags, parent)
+
+    def close_current_if_finished(self) -> None:
+        if (run := current_run()).recorder is self.recorder:
+            run.close_if_finished()
+
     def new_run(self) -> Run:
         if not self._config.read_only:
             with contextlib.suppress(RuntimeError):  # once exit has begun, thread pools cannot be imported
@@ -54,7 +78,12 @@ class RecordingService:
             log.warning("nothing is recorded, because this store has read_only = true")
         return Run()
 
-    def oversee(self, run: Run, workspace: str | os.PathLike[str] | None, patches: bool, loop_limit: int) -> None:
+    def oversee(
+        self, run: Run, workspace: str | os.PathLike[str] | None, patches: bool, loop_limit: int | None
+    ) -> None:
+        loop_limit = self._config.capture.loop_limit if loop_limit is None else loop_limit
+        if not ((loop_limit or workspace is not None) and run.recording):
+            return
         from snapshotstore.capture.oversight import Oversight
 
         run.oversight = oversight = Oversight(run)

@@ -104,6 +104,9 @@ class LockedFile:
         while written < len(data):
             written += os.write(self.fd, memoryview(data)[written:])
 
+    def truncate(self, size: int) -> None:
+        os.ftruncate(self.fd, size)
+
     def close(self) -> None:
         fd, self.fd = self.fd, -1
         _held.discard(self)

@@ -5,7 +5,6 @@ The order is upload, index, then remove the journal: a crash leaves the journal,
 
 import contextlib
 import io
-import os
 import tempfile
 from collections.abc import Collection, Sequence
 from typing import IO, NamedTuple
@@ -21,8 +20,8 @@ from snapshotstore.records.times import to_micros, utc_now
 from snapshotstore.storage.archive import Content, require_done
 from snapshotstore.storage.codec import StoredObject, write_snapshot
 from snapshotstore.storage.journal import JournalReader
-from snapshotstore.storage.locks import LockedFile
 from snapshotstore.storage.objects import CONTENT_PARTS, STORED_TIERS, key_of
+from snapshotstore.storage.ownership import OwnedFile
 from snapshotstore.storage.tombstones import Tombstone, Tombstones, write_tombstones
 from snapshotstore.storage.vault import Vault
 
@@ -189,11 +188,11 @@ class Sealing:
         outcome.done.append(run_id)
 
 
-def _mark_interrupted(file: LockedFile, size: int, summary: Summary) -> None:
+def _mark_interrupted(file: OwnedFile, size: int, summary: Summary) -> None:
     """While we hold its lock, a journal without an ending would pass for a running run."""
     elapsed = to_micros(summary.ended or summary.started) - to_micros(summary.started)
     with contextlib.suppress(OSError):  # on a full disk, the run is sealed without the line
-        os.ftruncate(file.fd, size)
+        file.truncate(size)
         file.write(dumps({"t": "finish", "at": elapsed, "status": "interrupted"}) + b"\n")
 
 

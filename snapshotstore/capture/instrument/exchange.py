@@ -80,7 +80,7 @@ class Exchange:
         try:
             fields, whole = self._read(ended)
         except Exception as failure:
-            self._run._lost("a model's reply", failure)
+            self._run.lost("a model's reply", failure)
             fields, whole = {}, False
         self._chunks = []
         if error is not None and not (whole or isinstance(error, GeneratorExit)):

@@ -22,7 +22,7 @@ def _as_tool(function: Callable[..., Any], via: str, describe: Callable[..., Fie
         except Exception as error:
             if run.director:
                 raise  # or the real tool would run
-            run._lost(f"a tool call of {via}", error)
+            run.lost(f"a tool call of {via}", error)
             return UNWATCHED
         return watch_step(run, "tool", fields | {"extra": {"via": via}})
 

@@ -121,7 +121,7 @@ class _Call:
             except LoopDetected:
                 raise
             except Exception as error:
-                run._lost("a model call", error)
+                run.lost("a model call", error)
         return True
 
     def served(self, answer: Answer) -> Any:

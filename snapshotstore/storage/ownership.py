@@ -1,0 +1,5 @@
+"""Which process is writing a journal."""
+
+from snapshotstore.storage.locks import LockedFile
+
+OwnedFile = LockedFile
