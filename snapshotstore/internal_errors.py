@@ -9,7 +9,7 @@ from snapshotstore.errors import LoopDetected, SnapshotStoreError
 
 log = logging.getLogger("snapshotstore")
 # Only this project's own tests set it. Looking for pytest would make a user's tests raise too.
-_RAISE_BUGS = os.environ.get("SNAPSTORE_TESTS_RAISE_BUGS") == "1"
+_RAISE_BUGS = "SNAPSTORE_TESTS_RAISE_BUGS"
 _FROM_OUTSIDE = (SnapshotStoreError, OSError, MemoryError, RecursionError)
 
 
@@ -18,7 +18,7 @@ def admit(error: Exception) -> None:
 
     Bad input and a failing machine are expected. Anything else is a bug of ours, and fails our tests.
     """
-    if isinstance(error, LoopDetected) or (_RAISE_BUGS and not isinstance(error, _FROM_OUTSIDE)):
+    if isinstance(error, LoopDetected) or (os.environ.get(_RAISE_BUGS) and not isinstance(error, _FROM_OUTSIDE)):
         raise error
 
 

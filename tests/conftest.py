@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from hypothesis import HealthCheck, settings
 
-from snapshotstore import Store
+import snapshotstore
 from tests.support.servers import Minio, Moto, Postgres
 
 for name in list(os.environ):
@@ -24,6 +24,7 @@ os.environ.update(
     LITELLM_LOCAL_MODEL_COST_MAP="True",
     NO_PROXY="*",
     OPENAI_AGENTS_DISABLE_TRACING="1",
+    SNAPSTORE_TESTS_RAISE_BUGS="1",
 )
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -67,7 +68,7 @@ def clock():
 
 @pytest.fixture
 def store(home):
-    with Store(home) as opened:
+    with snapshotstore.Store(home) as opened:
         yield opened
 
 
@@ -80,7 +81,7 @@ def make_store(home):
         if config is not None:
             folder.mkdir(parents=True, exist_ok=True)
             (folder / "config.toml").write_text(config)
-        opened.append(Store(folder, **options))
+        opened.append(snapshotstore.Store(folder, **options))
         return opened[-1]
 
     yield make

@@ -11,8 +11,9 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, MutableMappi
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qs
 
+from snapshotstore.capture import scopes
 from snapshotstore.capture.correlation import trace_id_in
-from snapshotstore.capture.run import Run, current_run
+from snapshotstore.capture.run import Run
 
 if TYPE_CHECKING:
     from snapshotstore.store import Store
@@ -50,15 +51,13 @@ class RecordingMiddleware:
         if scope["type"] != "http" or (options := self._options_for(scope)) is None:
             return await self.app(scope, receive, send)
         headers = _headers(scope["headers"])
-        exchange = _Exchange(receive, send, self._header, self._max_body)
+        exchange = _Exchange(_outside_the_run(receive), _outside_the_run(send), self._header, self._max_body)
         request = {"method": scope["method"], "path": scope["path"]}
         if query := scope.get("query_string"):
             request["query"] = _form(query.decode(errors="replace"))
         request |= await exchange.read_ahead(headers)
         given: dict[str, Any] = {"input": request, "correlation_id": trace_id_in(headers.get("traceparent")), **options}
-        # A server can hand one request's context on to the next on the same connection.
-        with contextlib.nullcontext() if current_run().recording else Run().active():
-            exchange.run = self._store.run(given.pop("name"), **given)
+        exchange.run = self._store.run(given.pop("name"), **given)
         try:
             with exchange.run.active():
                 await self.app(scope, exchange.receive, exchange.send)
@@ -77,6 +76,20 @@ class RecordingMiddleware:
             own = {}
         options = {**self._options, **own}
         return options | {"name": options.get("name") or f"{scope['method']} {_route(scope, self.app)}"}
+
+
+def _outside_the_run(call: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
+    """A server may start the connection's next request from inside this one's `send` or `receive`."""
+    around = scopes.innermost_scope()
+
+    async def outside(*message: Message) -> Any:
+        entered = scopes.resume(around)
+        try:
+            return await call(*message)
+        finally:
+            entered.leave()
+
+    return outside
 
 
 class _Exchange:

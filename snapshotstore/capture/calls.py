@@ -4,6 +4,7 @@ import functools
 import inspect
 from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import AbstractContextManager
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, Protocol
 
 from snapshotstore.capture.directing import Form
@@ -46,6 +47,25 @@ def watched(function: Callable[..., Any], watch: Watch) -> Any:
     return functools.wraps(function)(wrap(function, watch))
 
 
+class _Unstarted:
+    """Ends the call if its coroutine or generator is closed or dropped unstarted, which runs none of its code."""
+
+    def __init__(self, watcher: Watcher, work: object) -> None:
+        self._watcher: Watcher | None = watcher
+        self._is_stream = not inspect.iscoroutine(work)
+
+    def start(self) -> Watcher | None:
+        watcher, self._watcher = self._watcher, None
+        return watcher
+
+    def __del__(self) -> None:
+        if watcher := self.start():
+            if self._is_stream:
+                watcher.streamed([], GeneratorExit())
+            else:
+                watcher.raised(GeneratorExit())
+
+
 def _plain(function: Callable[..., Any], watch: Watch) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         watcher = watch(args, kwargs)
@@ -56,12 +76,8 @@ def _plain(function: Callable[..., Any], watch: Watch) -> Callable[..., Any]:
             watcher.raised(error)
             raise
         # An ordinary decorator around an async function or a generator hides its kind until now.
-        if inspect.iscoroutine(result):
-            return _coroutine(lambda: result, lambda *_: watcher)()
-        if inspect.isgenerator(result):
-            return _generator(lambda: result, lambda *_: watcher)()
-        if inspect.isasyncgen(result):
-            return _async_generator(lambda: result, lambda *_: watcher)()
+        if wrap := _DEFERRED.get(type(result)):
+            return wrap(lambda _: result, lambda args, _: args[0].start())(_Unstarted(watcher, result))
         watcher.returned(result)
         return result
 
@@ -136,3 +152,6 @@ def _async_generator(function: Callable[..., Any], watch: Watch) -> Callable[...
             raise
 
     return wrapper
+
+
+_DEFERRED = {CoroutineType: _coroutine, GeneratorType: _generator, AsyncGeneratorType: _async_generator}

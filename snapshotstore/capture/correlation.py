@@ -5,16 +5,36 @@ import hashlib
 import os
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
+
+from msgspec.structs import asdict
 
 from snapshotstore.capture.recorder import Lineage
 from snapshotstore.capture.run import current_run
 from snapshotstore.records.jsonio import dumps, loads, utf8
+from snapshotstore.storage.journal import Journals
 
 PARENT_VARIABLE = "SNAPSTORE_PARENT"
 _ID = re.compile("(?!0{32})[0-9a-f]{32}")
 _TRACEPARENT = re.compile(rf"(?!ff)([0-9a-f]{{2}})-({_ID.pattern})-(?!0{{16}})[0-9a-f]{{16}}-[0-9a-f]{{2}}(-.*)?")
 _ENV_POSITION = 10  # of `env` among Popen's arguments
+
+
+class ParentProcess(Lineage, frozen=True):
+    """The run that started this process, and where to see whether it is still open."""
+
+    journals: str = ""
+    inode: int | None = None
+
+    def adopts(self) -> bool:
+        """From another machine or container its end cannot be seen."""
+        in_sight = self.inode is not None and _inode(self.journals) == self.inode
+        return not in_sight or Journals(Path(self.journals)).is_live(self.id)
+
+
+def _inode(folder: str) -> int | None:
+    return os.stat(folder).st_ino if os.access(folder, os.R_OK) else None
 
 
 def trace_id_for(correlation_id: str) -> str:
@@ -54,17 +74,20 @@ def child_environment(environment: Mapping[Any, Any] | None = None) -> dict[Any,
     """`environment`, or this process's, with what makes a child process's runs children of the current run."""
     result = dict(os.environ if environment is None else environment)
     if header := traceparent():
-        result[PARENT_VARIABLE] = dumps(current_run().lineage).decode(errors="replace")
+        run = current_run()
+        folder = str(run.recorder.journals.folder) if run.recorder else ""
+        parent = ParentProcess(**asdict(run.lineage), journals=folder, inode=_inode(folder))
+        result[PARENT_VARIABLE] = dumps(parent).decode(errors="replace")
         result["TRACEPARENT"] = header
     return result
 
 
-def lineage_from_environment() -> Lineage | None:
+def lineage_from_environment() -> ParentProcess | None:
     """The run that started this process, if it said so."""
     if not (text := os.environ.get(PARENT_VARIABLE)):
         return None
     try:
-        lineage = loads(utf8(text), Lineage)
+        lineage = loads(utf8(text), ParentProcess)
     except ValueError:
         return None
     return lineage if all(map(_ID.fullmatch, (lineage.id, *lineage.ancestors))) else None

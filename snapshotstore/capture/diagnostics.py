@@ -6,6 +6,7 @@ from typing import Any
 
 from snapshotstore.capture.recorder import Lineage, Recorder
 from snapshotstore.capture.run import Run
+from snapshotstore.internal_errors import guarded
 
 _OPEN_MICROS = 30 * 10**6
 _MOST_OPEN = 32
@@ -35,10 +36,10 @@ class Diagnostics:
         tags: Mapping[str, Any] | None,
         parent: Lineage | None,
     ) -> None:
-        try:
-            owner = repr((session, tags, parent and parent.id))
-        except Exception:
-            owner = ""
+        owner = ""
+        with guarded("tell whose event this is"):
+            words = self._recorder.words(session), self._recorder.tags(tags or {})
+            owner = repr((*words, parent and parent.id))
         with self._lock:
             self.close(only_old=len(self._open) < _MOST_OPEN)
             if owner not in self._open:
@@ -53,7 +54,6 @@ class Diagnostics:
             for owner, (run, opened) in list(self._open.items()):
                 if opened <= oldest or not only_old:
                     del self._open[owner]
-                    # Left unfinished, it ends at its last event, and so the deadline counts from there.
                     self._closer = threading.get_ident()
-                    run.close()
+                    run.close(at_last_step=True)  # so that the deadline counts from its last event
                     self._closer = 0

@@ -52,9 +52,7 @@ class LogHandler(logging.Handler):
             data: dict[str, Any] = {name: value for name, value in vars(record).items() if name not in _STANDARD}
             if record.exc_info and record.exc_info[1] is not None:
                 data["exception"] = record.exc_info[1]
-            # What a task logs after its run has ended still belongs to that customer, and is erased with them.
-            owner: dict[str, Any] = {} if target is run else {"session": run.session, "tags": run.tags}
-            target.event(record.name, record.getMessage(), level=level, data=data or None, **owner)
+            target.event(record.name, record.getMessage(), level=level, data=data or None)
         except Exception:
             self.handleError(record)
         finally:

@@ -6,7 +6,7 @@ import sys
 from contextvars import ContextVar
 from typing import Any
 
-from snapshotstore.capture.run import _enclosing
+from snapshotstore.capture.scopes import wrapped_call
 
 _MOST_CHARACTERS = 2**20
 _DIAGNOSTIC_MODULES = ("logging", "pdb", "cmd", "bdb")
@@ -27,7 +27,7 @@ class Printed:
             count = write(text)
             caller = sys._getframe().f_back
             is_diagnostic = caller is not None and caller.f_globals.get("__name__") in _DIAGNOSTIC_MODULES
-            if self._size <= _MOST_CHARACTERS and not (is_diagnostic or _enclosing.get() or _prompting.get()):
+            if self._size <= _MOST_CHARACTERS and not (is_diagnostic or wrapped_call.get() or _prompting.get()):
                 self._size += len(text)
                 self._parts.append(text)
             return count

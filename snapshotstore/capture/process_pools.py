@@ -1,11 +1,12 @@
-"""Puts each task of a forked pool in the run that submitted it. A worker inherits the run that it was forked in."""
+"""Puts each task of a forked pool in a child of the run that submitted it, whichever run its worker was forked in."""
 
 import functools
 import sys
 from collections.abc import Callable
 from typing import Any
 
-from snapshotstore.capture.recorder import Lineage
+from snapshotstore.capture import scopes
+from snapshotstore.capture.recorder import RECORDERS, Lineage
 from snapshotstore.capture.run import Run, current_run
 from snapshotstore.capture.threads import POOL_METHODS
 
@@ -26,7 +27,8 @@ def _follow(owner: type, names: tuple[str, ...], context: str) -> None:
             is_threads = "ThreadPool" in (cls.__name__ for cls in type(self).__mro__)
             if args and not is_threads and getattr(self, context).get_start_method() == "fork":
                 run = current_run()
-                args = (functools.partial(_in_worker, run.name, run.lineage, args[0]), *args[1:])
+                recorder = run.recorder.token if run.recorder else ""
+                args = (functools.partial(_in_worker, recorder, run.name, run.lineage, args[0]), *args[1:])
             return original(self, *args, **kwargs)
 
         return method
@@ -35,10 +37,17 @@ def _follow(owner: type, names: tuple[str, ...], context: str) -> None:
         setattr(owner, name, carrying(getattr(owner, name)))
 
 
-def _in_worker(name: str, submitter: Lineage, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    inherited = current_run()
-    forked_in = inherited.ancestors[-1] if inherited._continues_parent and not inherited._detached else inherited.id
-    if inherited.recorder is None or submitter.id == forked_in:
+def _in_worker(
+    recorder: str, name: str, submitter: Lineage, function: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
+    if current_run().director:  # a rerun's worker stays under its guard
         return function(*args, **kwargs)
-    with Run(inherited.recorder).open(name, parent=submitter) if submitter.id else Run():
-        return function(*args, **kwargs)
+    run = Run(RECORDERS.get(recorder))
+    if run.recorder:
+        run.stand_in_for(name, submitter)
+    outside = scopes.resume(scopes.OUTSIDE)
+    try:
+        with run:
+            return function(*args, **kwargs)
+    finally:
+        outside.leave()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from datetime import timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet, WeakValueDictionary
 
 import msgspec
 from msgspec import Struct, structs
@@ -14,7 +15,7 @@ from snapshotstore.capture.code_version import detect_code_version
 from snapshotstore.capture.shared import Recurring
 from snapshotstore.capture.writer import Fields, RunWriter
 from snapshotstore.config import Config
-from snapshotstore.errors import InvalidInput
+from snapshotstore.errors import InvalidInput, StoreUnavailable
 from snapshotstore.records.body import FORMAT
 from snapshotstore.records.drafts import RunDraft
 from snapshotstore.records.hashing import content_hash
@@ -41,6 +42,10 @@ class Lineage(Struct, frozen=True):
     correlation_id: str | None = None
 
 
+RECORDERS: "WeakValueDictionary[str, Recorder]" = WeakValueDictionary()
+"""By a token that also means something to a forked worker."""
+
+
 def system_micros() -> int:
     return time.time_ns() // 1000
 
@@ -61,7 +66,10 @@ class Recorder:
         self.masker = config.masking.masker()
         self.micros = system_micros if clock is None else lambda: to_micros(clock())
         self.min_level = LEVELS.index(config.capture.min_level)
-        self.open_runs: set[Run] = set()
+        self.open_runs: WeakSet[Run] = WeakSet()
+        self.token = os.urandom(8).hex()
+        RECORDERS[self.token] = self
+        self._unrecorded: tuple[int, str] = (0, "")
         self._address, self._recurring = address, Recurring(self.masker)
         self._lifetimes = config.retention.lifetimes()
         self._rules = msgspec.to_builtins(config.retention.rules()) or None
@@ -70,11 +78,35 @@ class Recorder:
     def code_version(self) -> str | None:
         return self.config.capture.code_version or detect_code_version()
 
+    def note_unrecorded(self, error: Exception) -> None:
+        self._unrecorded = self._unrecorded[0] + 1, self.masker.text(str(error))
+
+    def forget_unrecorded(self) -> None:
+        self._unrecorded = 0, ""
+
+    def require_all_recorded(self) -> None:
+        """Raises once for the runs that never got a journal."""
+        count, cause = self._unrecorded
+        self.forget_unrecorded()
+        if count:
+            raise StoreUnavailable(
+                f"{count} run(s) could not be recorded at all: {cause}; check {self.journals.folder}"
+            )
+
     def hash(self, value: Any) -> str | None:
         return None if value is None else content_hash(value, self.masker, self.config.hash_key)
 
     def words(self, value: Any) -> str | None:
-        return None if value is None else words(value, self.masker)
+        try:
+            return None if value is None else words(value, self.masker)
+        except Exception as error:  # from the value's own `__str__`
+            raise InvalidInput(f"a {type(value).__name__} cannot be made into text: {type(error).__name__}") from error
+
+    def tags(self, tags: Mapping[str, Any]) -> dict[str, str]:
+        try:
+            return tag_words(tags, self.masker)
+        except Exception as error:  # from the caller's own objects
+            raise InvalidInput(f"tags must be a dict of texts or numbers: {type(error).__name__}") from error
 
     def lifetimes(self, retention: Retention | None) -> Lifetimes:
         if retention is None:
@@ -119,7 +151,7 @@ class Recorder:
         header = {name: self.words(getattr(draft, name)) for name in ("name", "session", "correlation_id", "source")}
         header |= {"code_version": self.words(draft.code_version), "imported_from": draft.imported_from}
         more: Fields = {
-            "tags": tag_words(draft.tags, self.masker),
+            "tags": self.tags(draft.tags),
             "ancestors": draft.ancestors,
             "missing": draft.missing,
         }

@@ -5,20 +5,23 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextvars import ContextVar, Token
 from datetime import timedelta
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
+from snapshotstore.capture import scopes
+from snapshotstore.capture.event_loops import follow_event_loops
 from snapshotstore.capture.recorder import Lineage, Recorder, Retention
+from snapshotstore.capture.scopes import innermost_scope, wrapped_call
 from snapshotstore.capture.step_methods import StepMethods
 from snapshotstore.capture.writer import Fields, RunWriter
 from snapshotstore.errors import InvalidInput
 from snapshotstore.internal_errors import admit
 from snapshotstore.records.summary import STATUSES, Lifetimes
-from snapshotstore.records.words import MAX_TAGS, tag_words
+from snapshotstore.records.words import MAX_TAGS
 
 if TYPE_CHECKING:
     from snapshotstore.capture.directing import Director
@@ -59,11 +62,11 @@ class OpenStep:
     @contextlib.contextmanager
     def enclosing(self) -> Iterator[None]:
         """Steps recorded in this block are marked as `within` this one."""
-        token = _enclosing.set(self)
+        token = wrapped_call.set(self)
         try:
             yield
         finally:
-            _enclosing.reset(token)
+            wrapped_call.reset(token)
 
 
 class Run(StepMethods):
@@ -79,7 +82,10 @@ class Run(StepMethods):
         self.oversight: Oversight | None = None
         self._writer: RunWriter | None = None
         self._own_lifetimes: Lifetimes | None = None
-        self._token: Token[Run] | None = None
+        self.ended = False
+        """Once it has, it is nobody's current run, and adopts nothing."""
+        self._blocks: list[scopes.Scope] = []
+        self._forked_in: str | None = None
         self._started = self._losses = 0
         self._finished_after: int | None = None
         self._status = "success"
@@ -121,6 +127,8 @@ class Run(StepMethods):
             if parent and (outer := current_run()).id == parent.id and (line | (header or {}))["parent_id"]:
                 outer._note_child(self.id)
         except Exception as error:
+            if self._writer is None:
+                recorder.note_unrecorded(error)
             self.lost("the run", error)
         return self
 
@@ -173,7 +181,7 @@ class Run(StepMethods):
             at, took = self.recorder.micros() - self._started, None
             if latency is not None and (took := self._micros(latency)) is not None:
                 at -= took
-            if (outer := _enclosing.get()) and outer._writer is writer:
+            if (outer := wrapped_call.get()) and outer._writer is writer:
                 fields["within"] = outer.number
             if self.traffic and kind == "tool":
                 self.traffic.tool_used(fields, writer.steps)
@@ -217,7 +225,7 @@ class Run(StepMethods):
             return {}
         added = {}
         try:
-            for key, value in tag_words(tags, self.recorder.masker).items():
+            for key, value in self.recorder.tags(tags).items():
                 if len(self.tags) >= MAX_TAGS and key not in self.tags:
                     raise InvalidInput(f"a run can have at most {MAX_TAGS} tags")
                 added[key] = self.tags[key] = value
@@ -251,14 +259,15 @@ class Run(StepMethods):
     def close_if_finished(self) -> None:
         if self.finished and self.recording and not self._detached:
             self.close()
-            self.continue_in_child()
+            self._continue_in_child()
 
     @property
     def finished(self) -> bool:
         return self._finished_after is not None
 
-    def close(self) -> None:
-        """Hands the journal to the sealer. A run that was not finished counts as interrupted."""
+    def close(self, *, at_last_step: bool = False) -> None:
+        """Hands the journal to the sealer. A run that was not finished was interrupted: now, or `at_last_step`."""
+        self.ended = bool(self.id)
         if self._detached or not self.recording or self._writer is None or self.recorder is None:
             self._detached = False
             return
@@ -270,6 +279,8 @@ class Run(StepMethods):
         outdated = self._finished_after != self._writer.steps or self._writer.owes_gap
         if outdated and (self.finished or self._continues_parent):
             self._write_ending(None, self._status, None)
+        elif not (self.finished or at_last_step):
+            self._write_ending(None, "interrupted", None)
         try:
             self.recorder.open_runs.discard(self)
             self._writer.close()
@@ -288,10 +299,29 @@ class Run(StepMethods):
                 self._write_ending(output, self._status, None)
         self.close()
 
-    def continue_in_child(self) -> None:
-        """The journal is closed, by a fork or a flush, but the block goes on. What it records goes to a child run."""
-        self._detached, self.oversight = True, None
+    def __del__(self) -> None:
+        """Nobody can finish it now, as when it was meant for a stream that was never started."""
+        if self._writer is not None and not self.ended:
+            self.close()
+
+    def _continue_in_child(self) -> None:
+        """The journal is closed or out of reach, but the block goes on. What it records goes to a child run."""
+        self._detached, self.ended, self.oversight = True, False, None
         vars(self).pop("traffic", None)
+
+    def continue_after_fork(self) -> None:
+        self._forked_in = self.id
+        self._continue_in_child()
+
+    def stand_in_for(self, name: str, run: Lineage) -> None:
+        """Continues a run of another process."""
+        self.id, self.name, self.ancestors, self.session = run.id, name, run.ancestors, run.session
+        self.tags, self.correlation_id = dict(run.tags), run.correlation_id or run.id
+        self._continue_in_child()
+
+    def adopts(self) -> bool:
+        """In a forked process the run never ends by itself, so its journal is asked whether it has."""
+        return not (self._forked_in and self.recorder) or self.recorder.journals.is_live(self._forked_in)
 
     def _open_child(self) -> None:
         self._detached, self._continues_parent, self._finished_after, self._writer = False, True, None, None
@@ -299,23 +329,23 @@ class Run(StepMethods):
 
     @contextlib.contextmanager
     def active(self) -> Iterator[Self]:
-        """Makes this the current run for a block, and leaves it to the caller to `end` it."""
-        token, self._in_block = _current.set(self), True
+        """Makes this the current run for a block that has no `yield`, and leaves it to the caller to `end` it."""
+        scope, self._in_block = scopes.enter(self), True
         try:
             yield self
         finally:
-            _current.reset(token)
+            scope.leave()
 
     def __enter__(self) -> Self:
-        self._token, self._in_block = _current.set(self), True
+        if generator := scopes.generator_around(sys._getframe(1)):
+            follow_event_loops()
+        self._blocks.append(scopes.enter(self, frame=generator))
+        self._in_block = True
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        token, self._token = self._token, None
-        # A generator can be closed from another context, where there is nothing to reset.
-        with contextlib.suppress(ValueError):
-            if token:
-                _current.reset(token)
+        if self._blocks:
+            self._blocks.pop().leave()
         self.end(error)
 
     async def __aenter__(self) -> Self:
@@ -330,13 +360,14 @@ def _status_for(error: BaseException) -> str:
 
 
 _NO_RUN = _process_run = Run()
-_current: ContextVar[Run] = ContextVar("snapshotstore.run", default=_NO_RUN)
-_enclosing: ContextVar[OpenStep | None] = ContextVar("snapshotstore.step", default=None)
 
 
 def current_run() -> Run:
-    """The run that the caller is inside. Outside any, one that records nothing."""
-    return _process_run if (run := _current.get()) is _NO_RUN else run
+    """The innermost run around the caller that has not ended. Outside any, one that records nothing."""
+    run = (scope := innermost_scope()).run
+    if run is not None and run.ended:
+        run = scope.open_scope().run
+    return run or (_NO_RUN if _process_run.ended else _process_run)
 
 
 def set_process_run(run: Run | None) -> Run | None:
@@ -348,7 +379,7 @@ def set_process_run(run: Run | None) -> Run | None:
 
 def enclosing_step(run: Run) -> OpenStep | None:
     """The wrapped call of this run that the caller is inside."""
-    return step if (step := _enclosing.get()) and step.run is run else None
+    return step if (step := wrapped_call.get()) and step.run is run else None
 
 
 def rehearsing() -> bool:

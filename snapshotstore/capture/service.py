@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import threading
 import time
 from collections.abc import Callable, Mapping
 from datetime import datetime
@@ -19,6 +20,7 @@ from snapshotstore.capture.diagnostics import Diagnostics
 from snapshotstore.capture.process_pools import follow_process_pools
 from snapshotstore.capture.recorder import Lineage, Recorder, Retention
 from snapshotstore.capture.run import Run, current_run, rehearsing
+from snapshotstore.capture.scopes import innermost_scope
 from snapshotstore.capture.threads import follow_thread_pools
 from snapshotstore.errors import StoreUnavailable
 from snapshotstore.records.drafts import RunDraft
@@ -30,7 +32,7 @@ log = logging.getLogger("snapshotstore")
 
 
 class RecordingService:
-    """`when_idle` is called on the sealer's thread whenever it has caught up."""
+    """`when_idle` is called in the background whenever the sealer has caught up."""
 
     def __init__(self, vault: Vault, clock: Clock | None, when_idle: Callable[[datetime], None]) -> None:
         self._vault, self._when_idle, self._config = vault, when_idle, vault.config
@@ -38,27 +40,37 @@ class RecordingService:
         self.diagnostics = Diagnostics(self.recorder)
         self._sealer = Sealer(vault, self._idle)
         self._exiting = self._warned = False
-        self.outer_lineage, self.outer_trace = lineage_from_environment(), trace_id_from_environment()
+        self._parent_process, self._outer_trace = lineage_from_environment(), trace_id_from_environment()
         shutdown.enrol(self, on_sigterm=vault.config.capture.flush_on_sigterm and not vault.config.read_only)
 
     def open_run(self, name: str, *, parent: Lineage | None, correlation_id: str | None, **options: Any) -> Run:
         outer = current_run()
         run = outer.director.new_run(outer) if outer.director else self.new_run()
-        if parent is None and outer.recorder and outer.recorder.journals.folder == self._vault.journals.folder:
+        if parent is None and not outer.id:
+            if self._parent_process is None:
+                correlation_id = correlation_id or self._outer_trace
+            elif self._parent_process.adopts():
+                parent = self._parent_process
+        elif parent is None and self._is_ours(outer) and outer.adopts():
             parent = outer.lineage
             run.inherit_retention(outer)
-        elif parent is None and not outer.id:
-            parent = self.outer_lineage
-            correlation_id = correlation_id or (None if parent else self.outer_trace)
         return run.open(name, parent=parent, correlation_id=correlation_id, **options)
+
+    def _is_ours(self, run: Run) -> bool:
+        return run.recorder is not None and run.recorder.journals.folder == self._vault.journals.folder
 
     def event(
         self, channel: str, summary: str, level: str, data: Any, session: str | None, tags: Mapping[str, Any] | None
     ) -> None:
-        if not self._config.read_only and not rehearsing():
-            outer = current_run()
-            parent = outer.lineage if outer.recorder is self.recorder else None
-            self.diagnostics.emit(channel, summary, level, data, session, tags, parent)
+        if self._config.read_only or rehearsing():
+            return
+        outer, parent = current_run(), None
+        if outer.recorder is self.recorder:
+            parent = outer.lineage
+        elif (ended := innermost_scope().run) and session is None and tags is None:
+            # What a task says after its run has ended may be about that customer, and is erased with them.
+            session, tags = ended.session, ended.tags
+        self.diagnostics.emit(channel, summary, level, data, session, tags, parent)
 
     def close_current_if_finished(self) -> None:
         if (run := current_run()).recorder is self.recorder:
@@ -117,7 +129,8 @@ class RecordingService:
         self._opening()  # the store may have been closed while the run was open
         self._sealer.submit(run_id)
         # An ephemeral host may be frozen the moment that its handler returns.
-        if not self._vault.indexed and not self._exiting and not self.diagnostics.is_closing():
+        waits = not (self._vault.indexed or self._exiting or self.diagnostics.is_closing())
+        if waits and not threading.current_thread().name.startswith("snapstore-"):  # a finalizer can run on any thread
             self.diagnostics.close()
             self._drain(self._config.capture.exit_timeout)
 
@@ -126,6 +139,10 @@ class RecordingService:
         self._when_idle(now)
 
     def flush(self, timeout: float | None) -> None:
+        self._seal(timeout)
+        self.recorder.require_all_recorded()
+
+    def _seal(self, timeout: float | None) -> None:
         if not self._config.read_only:
             self.diagnostics.close()
             self._sealer.flush(timeout)
@@ -134,7 +151,7 @@ class RecordingService:
         """Before work that must see this process's runs in the archive, and reports failures in its own way."""
         if self._sealer.started:
             with contextlib.suppress(StoreUnavailable):
-                self.flush(self._config.capture.exit_timeout)
+                self._seal(self._config.capture.exit_timeout)
 
     def _drain(self, seconds: float) -> None:
         try:
@@ -153,14 +170,16 @@ class RecordingService:
     def before_exit(self) -> None:
         """Open runs are uploaded as interrupted, since this disk may not outlive the process."""
         self._exiting = True
+        self.diagnostics.close()
         for run in list(self.recorder.open_runs):
             run.close()
         self.close()
 
     def after_fork(self) -> None:
         self._sealer.reset()
-        self.diagnostics.reset()
         self._vault.close(forked=True)
-        for run in self.recorder.open_runs:
-            run.continue_in_child()
+        for run in list(self.recorder.open_runs):
+            run.continue_after_fork()
         self.recorder.open_runs.clear()
+        self.recorder.forget_unrecorded()
+        self.diagnostics.reset()

@@ -16,15 +16,25 @@ class Participant(Protocol):
 
 
 _stores: "weakref.WeakSet[Participant]" = weakref.WeakSet()
-_finalizer_pid = 0
+_finalizer_pid, _first_pid = 0, os.getpid()
+_masks: dict[int, set[int | signal.Signals]] = {}
 
 
 def enrol(store: Participant, *, on_sigterm: bool) -> None:
-    """An application's own SIGTERM handler is left alone: it usually ends in an ordinary exit."""
+    """An application's own SIGTERM handler is left alone: it usually ends in an ordinary exit.
+
+    A worker gets none. A handler cannot run while its process is busy in C, and its parent seals what it leaves.
+    """
     _stores.add(store)
     in_main_thread = threading.current_thread() is threading.main_thread()
-    if on_sigterm and in_main_thread and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+    if on_sigterm and in_main_thread and not _is_worker() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
         signal.signal(signal.SIGTERM, _on_sigterm)
+
+
+def _is_worker() -> bool:
+    process = sys.modules.get("multiprocessing.process")
+    # A spawned worker imports the program before it knows its parent.
+    return os.getpid() != _first_pid or bool(process and process.current_process().name != "MainProcess")
 
 
 def cover_worker_exit() -> None:
@@ -43,7 +53,21 @@ def _before_exit() -> None:
         store.before_exit()
 
 
+def _before_fork() -> None:
+    """Python drops a signal that reaches a child before it has put the default handler back."""
+    if signal.getsignal(signal.SIGTERM) is _on_sigterm:
+        _masks[threading.get_ident()] = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+
+
+def _restore_mask() -> None:
+    if (mask := _masks.pop(threading.get_ident(), None)) is not None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
 def _after_fork() -> None:
+    if signal.getsignal(signal.SIGTERM) is _on_sigterm:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    _restore_mask()
     for store in list(_stores):
         store.after_fork()
 
@@ -60,4 +84,4 @@ def _on_sigterm(number: int, frame: FrameType | None) -> None:
 
 
 atexit.register(_before_exit)
-os.register_at_fork(after_in_child=_after_fork)
+os.register_at_fork(before=_before_fork, after_in_parent=_restore_mask, after_in_child=_after_fork)

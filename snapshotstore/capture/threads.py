@@ -7,36 +7,38 @@ next caller's steps in the wrong run.
 import functools
 import sys
 from collections.abc import Callable
-from contextvars import Context, ContextVar
 from typing import Any, ParamSpec, TypeVar
 
-from snapshotstore.capture.run import _current, _enclosing
+from snapshotstore.capture import scopes
 
 P = ParamSpec("P")
 R = TypeVar("R")
-CARRIED: list[ContextVar[Any]] = [_current, _enclosing]
-"""Each has a default. The application's own context variables are left as Python has them."""
 POOL_METHODS = ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered")
 
 
-def _values() -> list[tuple[ContextVar[Any], Any]]:
-    return [(variable, variable.get()) for variable in CARRIED]
-
-
-def _call_with(
-    values: list[tuple[ContextVar[Any], Any]], function: Callable[..., R], /, *args: Any, **kwargs: Any
+def _call_in(
+    scope: scopes.Scope, step: Any, framed: bool, function: Callable[..., R], /, *args: Any, **kwargs: Any
 ) -> R:
-    tokens = [variable.set(value) for variable, value in values]
+    """A generator's run is tied to this frame too, since `function` may switch to a context that never had it."""
+    entered = [scopes.resume(scope, sys._getframe())] if framed else []
+    entered.append(scopes.resume(scope))
+    token = scopes.wrapped_call.set(step)
     try:
         return function(*args, **kwargs)
     finally:
-        for token in tokens:
-            token.var.reset(token)
+        scopes.wrapped_call.reset(token)
+        for each in reversed(entered):
+            each.leave()
 
 
 def carry(function: Callable[P, R]) -> Callable[P, R]:
-    """`function`, tied to the run that is current now, for a thread or a queue of your own."""
-    return functools.partial(_call_with, _values(), function)
+    """`function`, tied to the run that is current now, for a thread or a queue of your own.
+
+    The application's own context variables are left as Python has them.
+    """
+    framed = scopes.framed_scope()
+    scope = framed or scopes.innermost_scope()
+    return functools.partial(_call_in, scope, scopes.wrapped_call.get(), framed is not None, function)
 
 
 def follow_thread_pools() -> None:
@@ -56,7 +58,7 @@ def _follow_executors() -> None:
         if type(self).__name__ == "InterpreterPoolExecutor":  # a subclass, whose tasks are pickled
             return original(self, function, *args, **kwargs)
         if getattr(sys.flags, "thread_inherit_context", False):  # a worker started here must not inherit the run
-            return _call_with(Context().run(_values), original, self, carry(function), *args, **kwargs)
+            return _call_in(scopes.OUTSIDE, None, False, original, self, carry(function), *args, **kwargs)
         return original(self, carry(function), *args, **kwargs)
 
     ThreadPoolExecutor.submit = submit  # type: ignore[method-assign,assignment]

@@ -11,7 +11,8 @@ from typing import Any
 from snapshotstore.errors import DamagedSnapshot, LimitExceeded, NewerFormat
 from snapshotstore.records.body import CHUNK_BYTES, FORMAT, Body, Chunks
 from snapshotstore.records.jsonio import dumps, load_lines
-from snapshotstore.storage.locks import LockedFile, is_locked, remove_abandoned
+from snapshotstore.storage.locks import remove_abandoned
+from snapshotstore.storage.ownership import LINK_SUFFIX, PROCESS_SUFFIX, OwnedFile, has_owner, unlink_owner
 
 MAX_RUN_BYTES = 4 * 2**30
 MAX_STEP_BYTES = 2**29
@@ -21,15 +22,16 @@ _SCAN = 2**16
 
 
 class JournalWriter:
-    """Holds the journal's lock, which is how others know that the run is alive."""
+    """Owns the journal, which is how others know that the run is alive."""
 
     def __init__(self, path: str, final_path: str | None = None) -> None:
-        self._file, self._path, self._final_path = LockedFile.create(path), path, final_path
+        self._file = OwnedFile.create(path, keep_open=final_path is not None)
+        self._path, self._final_path = path, final_path
         self.size, self._torn, self._buffer = 0, False, bytearray()
 
     @property
     def closed(self) -> bool:
-        return self._file.fd < 0
+        return self._file.closed
 
     def append(self, data: bytes, *, closing: bool = False) -> None:
         if self.size + len(data) > MAX_RUN_BYTES and not closing:
@@ -55,13 +57,14 @@ class JournalWriter:
     def cut_back(self, size: int) -> None:
         """Removes what a failed append left."""
         self.size, self._torn = size, True
-        os.ftruncate(self._file.fd, size)
+        self._file.truncate(size)
         self._torn = False
 
     def close(self) -> None:
         if self._final_path and not self.closed:
             self._write_buffer()
             os.rename(self._path, self._final_path)
+            unlink_owner(self._final_path)  # of the file that this one replaces
         self._file.close()
 
     def discard(self) -> None:
@@ -72,8 +75,8 @@ class JournalWriter:
 class JournalReader:
     """The whole lines that a journal held when it was opened. They stay readable after it is sealed and removed."""
 
-    def __init__(self, fd: int) -> None:
-        self._fd = fd
+    def __init__(self, path: str, fd: int) -> None:
+        self._path, self._fd = path, fd
         self.measure()
 
     def measure(self) -> None:
@@ -83,7 +86,7 @@ class JournalReader:
         os.close(self._fd)
 
     def is_live(self) -> bool:
-        return is_locked(self._fd)
+        return has_owner(self._path, self._fd)
 
     def _line_end_before(self, end: int) -> int:
         while end > 0:
@@ -149,16 +152,19 @@ class Journals:
 
     def open(self, run_id: str) -> JournalReader | None:
         try:
-            reader = JournalReader(os.open(self.path(run_id), os.O_RDONLY))
+            reader = JournalReader(path := self.path(run_id), os.open(path, os.O_RDONLY))
         except FileNotFoundError:
             return None
         return reader if reader.size else None
 
-    def claim(self, run_id: str) -> LockedFile | None:
-        return LockedFile.claim(self.path(run_id))
+    def is_live(self, run_id: str) -> bool:
+        return (reader := self.open(run_id)) is not None and reader.is_live()
+
+    def claim(self, run_id: str) -> OwnedFile | None:
+        return OwnedFile.claim(self.path(run_id))
 
     def remove(self, run_id: str) -> None:
-        for path in (self.path(run_id), self._marked(run_id)):
+        for path in (self.path(run_id), self._marked(run_id), self.path(run_id) + LINK_SUFFIX):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(path)
 
@@ -174,9 +180,9 @@ class Journals:
 
     def tidy(self) -> None:
         for name in self._names():
-            if name.endswith(".part"):
+            if name.endswith((".part", PROCESS_SUFFIX)):
                 remove_abandoned(self._prefix + name)
-            elif name.endswith(".marked") and not self.exists(name[:32]):
+            elif name.endswith((".marked", LINK_SUFFIX)) and not self.exists(name[:32]):
                 self.remove(name[:32])
 
     def salvage(self, run_id: str, reader: JournalReader, spare_header: dict[str, Any]) -> None:

@@ -104,14 +104,15 @@ class LockedFile:
         while written < len(data):
             written += os.write(self.fd, memoryview(data)[written:])
 
-    def truncate(self, size: int) -> None:
-        os.ftruncate(self.fd, size)
-
     def close(self) -> None:
         fd, self.fd = self.fd, -1
         _held.discard(self)
         if fd >= 0:
             os.close(fd)
+
+
+def locks_held() -> int:
+    return len(_held)
 
 
 def is_locked(fd: int) -> bool:

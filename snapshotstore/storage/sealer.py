@@ -15,11 +15,17 @@ log = logging.getLogger("snapshotstore")
 _LINGER_SECONDS = 0.25  # runs that end close together share one sync and one transaction
 _SCAN_SECONDS = 30.0
 _BUSY_SECONDS = 0.02
+_FOR_EVER_SECONDS = 10.0**8  # gevent takes a wait with no end for a deadlock, if a real thread is to end it
 _LONGEST_RETRY_SECONDS = 30.0
 
 
+def _start_thread(name: str, work: Callable[..., None], argument: object) -> None:
+    """In an empty context, because newer Pythons let a thread inherit the run that started it."""
+    threading.Thread(target=Context().run, args=[work, argument], name=f"snapstore-{name}", daemon=True).start()
+
+
 class Sealer:
-    """`afterwards` is called on the sealer's thread whenever it has caught up, with the time at which it did."""
+    """`afterwards` is called whenever the sealer has caught up, on another thread, so no upload waits for it."""
 
     def __init__(self, vault: Vault, afterwards: Callable[[datetime], None]) -> None:
         self._vault, self._afterwards = vault, afterwards
@@ -28,28 +34,32 @@ class Sealer:
     def reset(self) -> None:
         """Also for a forked child, which has neither its parent's thread nor its parent's duties."""
         self._changed = threading.Condition()
-        self._thread: threading.Thread | None = None
+        self._shift: object | None = None
+        """Stands for the thread that is on duty."""
         self._waiting: dict[str, SnapshotStoreError | None] = {}
         self._rounds_begun = self._rounds_done = 0
         self._round_at = time.monotonic() + _SCAN_SECONDS
         self._scan_at = 0.0
         self._retry_delay = 0.0
-        self._idle = True
+        self._idle, self._following_up = True, False
 
     @property
     def started(self) -> bool:
-        return self._thread is not None
+        return self._shift is not None
 
     def start(self) -> None:
         with self._changed:
-            if self._thread is None:
-                # boto3 imports this, and once exit has begun it cannot be imported.
-                import concurrent.futures.thread  # noqa: F401
+            if self._shift is not None:
+                return
+            shift = self._shift = object()
+        try:
+            # boto3 imports this, and once exit has begun it cannot be imported.
+            import concurrent.futures.thread  # noqa: F401
 
-                # In an empty context, because newer Pythons let a thread inherit the run that started it.
-                thread = threading.Thread(target=Context().run, args=[self._work], name="snapstore-sealer", daemon=True)
-                thread.start()
-                self._thread = thread
+            _start_thread("sealer", self._work, shift)  # outside the lock, since under gevent it runs at once
+        except BaseException:
+            self._shift = None
+            raise
 
     def submit(self, run_id: str) -> None:
         with self._changed:
@@ -65,14 +75,15 @@ class Sealer:
     def flush(self, timeout: float | None = None, *, retry: bool = False) -> None:
         """Returns when every run submitted so far is sealed. With `retry`, a failure is tried again until `timeout`."""
         self.start()
-        deadline = None if timeout is None else time.monotonic() + timeout
+        timeout = _FOR_EVER_SECONDS if timeout is None else timeout
+        deadline = time.monotonic() + timeout
         with self._changed:
             wanted, delay = list(self._waiting), 0.0
             self._scan_at = 0.0
             while True:
                 # Only a round that begins after this call has seen everything.
                 target = self._rounds_begun + 1
-                left = None if deadline is None else max(deadline - time.monotonic(), 0)
+                left = max(deadline - time.monotonic(), 0)
                 self._schedule(delay)
                 in_time = self._changed.wait_for(lambda: self._rounds_done >= target, left)  # noqa: B023
                 wanted = [run_id for run_id in wanted if run_id in self._waiting]
@@ -89,13 +100,13 @@ class Sealer:
     def stop(self, timeout: float) -> None:
         """Lets a sweep that is under way finish."""
         with self._changed:
-            self._changed.wait_for(lambda: self._idle, timeout)
-            self._thread = None
+            self._changed.wait_for(lambda: self._idle and not self._following_up, timeout)
+            self._shift = None
             self._changed.notify_all()
 
-    def _work(self) -> None:
+    def _work(self, shift: object) -> None:
         sealing = None
-        while (work := self._next_round()) is not None:
+        while (work := self._next_round(shift)) is not None:
             own, scan = work
             try:
                 if sealing is None:
@@ -108,21 +119,31 @@ class Sealer:
                     others = [run_id for run_id in self._vault.journals.ids() if run_id not in own]
                 outcome = sealing.seal([*own, *others], fresh=own)
                 settled, failed = outcome.done + outcome.foreign, outcome.failed
-            except Exception as error:
+            except Exception as error:  # it is logged, and `flush` raises it
                 log.debug("sealing failed", exc_info=True)
-                settled, failed = (
-                    [],
-                    dict.fromkeys(own or [""], StoreUnavailable(f"cannot seal the journals: {error!r}")),
-                )
+                settled = []
+                failed = dict.fromkeys(own or [""], StoreUnavailable(f"cannot seal the journals: {error!r}"))
             now = self._vault.now()
-            if self._end_round(settled, failed):
-                self._afterwards(now)
+            if self._end_round(settled, failed) and not self._following_up:
+                self._following_up = True
+                try:
+                    _start_thread("upkeep", self._follow_up, now)
+                except RuntimeError:  # from Python 3.12, no thread starts during exit
+                    self._follow_up(now)
 
-    def _next_round(self) -> tuple[dict[str, None], bool] | None:
+    def _follow_up(self, now: datetime) -> None:
+        try:
+            self._afterwards(now)
+        finally:
+            with self._changed:
+                self._following_up = False
+                self._changed.notify_all()
+
+    def _next_round(self, shift: object) -> tuple[dict[str, None], bool] | None:
         with self._changed:
             self._idle = True
             self._changed.notify_all()
-            while self._thread is threading.current_thread():
+            while self._shift is shift:
                 if (now := time.monotonic()) < self._round_at:
                     self._changed.wait(self._round_at - now)
                     continue

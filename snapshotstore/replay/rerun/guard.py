@@ -14,7 +14,8 @@ from types import FrameType
 from typing import Any, NoReturn
 from urllib.parse import unquote, urlsplit
 
-from snapshotstore.capture.run import _NO_RUN, _current, current_run
+from snapshotstore.capture.run import current_run
+from snapshotstore.capture.scopes import innermost_scope
 from snapshotstore.errors import InvalidInput
 
 Allow = str | Iterable[str]
@@ -35,7 +36,7 @@ def _calling_modules() -> Iterator[str]:
 
 def carries_run() -> bool:
     """Whether the caller was handed its run, as tasks are, and does not just share the process with it."""
-    return _current.get() is not _NO_RUN
+    return innermost_scope().run is not None
 
 
 class Guard:

@@ -67,6 +67,10 @@ class Performance(Run):
             self.ending = Ending(kept, error) if failed else earlier._replace(output=kept)
         super().end(error, output=output)
 
+    def close(self, *, at_last_step: bool = False) -> None:
+        super().close(at_last_step=at_last_step)
+        self.ended &= self is not self._session.root  # work that comes late is still the rerun's, and is refused
+
     @property
     def status(self) -> str:
         return self._status
