@@ -20,7 +20,7 @@ from snapshotstore.config_loading import find_home, load_config
 from snapshotstore.errors import ConfigError, InvalidInput
 from snapshotstore.records.drafts import RunDraft
 from snapshotstore.records.filters import RunFilter
-from snapshotstore.records.summary import DecisionRecord, Summary
+from snapshotstore.records.summary import DecisionRecord, Summary, Target
 from snapshotstore.records.times import Clock, parse_moment, utc_now
 from snapshotstore.records.words import tag_words, words
 from snapshotstore.retention.auto import AutoSweep
@@ -31,8 +31,9 @@ if TYPE_CHECKING:
     from snapshotstore.records.snapshot import Snapshot
     from snapshotstore.retention.check import CheckReport
     from snapshotstore.retention.erasure import Receipt
+    from snapshotstore.retention.holding import HoldResult, StandingHold
     from snapshotstore.retention.intake import Added
-    from snapshotstore.retention.marks import HoldResult, Restamped
+    from snapshotstore.retention.marks import Restamped
     from snapshotstore.retention.reindex import ReindexReport
     from snapshotstore.retention.stats import Stats
     from snapshotstore.retention.sweep import SweepReport
@@ -201,17 +202,19 @@ class Store:
         With `on_invalid`, a draft that cannot be read is handed to it and left out, and the others go on.
         """
         with fork_gate:
-            from snapshotstore.retention.intake import Added, obstacle, supersede
-            from snapshotstore.storage.tombstones import Tombstones
+            from snapshotstore.retention.intake import Added, Intake, supersede
 
-        tombstones, results, sources = Tombstones(self.vault.archive), [], []
+        recorder = self.recording.recorder
+        intake = Intake(self.vault, self.reader, None if retention is None else recorder.lifetimes(retention))
+        results, sources = [], []
         for draft in drafts:
-            source = self.recording.recorder.words(draft.source)
-            if reason := obstacle(self.vault, draft, source, tombstones):
+            source = recorder.words(draft.source)
+            if reason := intake.obstacle(draft, source):
                 results.append(Added(draft.id or "", reason))
                 continue
             try:
-                results.append(Added(self.recording.add(draft, retention), "added"))
+                lifetimes = intake.inherit(draft, source)
+                results.append(Added(self.recording.add(draft, lifetimes or retention), "added"))
             except InvalidInput as error:
                 if on_invalid is None:
                     raise
@@ -284,13 +287,11 @@ class Store:
             raise InvalidInput("limit cannot be negative; leave it out to get every run")
         return list(islice(self.find(self.filter(**conditions), page=min(limit or 500, 500)), limit))
 
-    def _chosen(self, run_id: str | None, session: str | None, tags: Tags | None) -> list[str]:
+    def _target(self, run_id: str | None, session: str | None, tags: Tags | None) -> Target:
         if (run_id is None) == (session is None and not tags):
             raise InvalidInput("give either a run's id, or a session or tags")
-        if run_id is not None:
-            return [self.reader.resolve(run_id)]
-        self.reindex(only_new=True)
-        return self.reader.stored_ids(self.filter(session=session, tags=tags, diagnostics=True))
+        wanted = self.filter(session=session, tags=tags)
+        return Target(None if run_id is None else self.reader.resolve(run_id), wanted.session, wanted.tags)
 
     def _words(self, text: str | None, length: int = _NOTE_LENGTH) -> str | None:
         return None if text is None else words(text, self.recording.recorder.masker, length)
@@ -309,38 +310,45 @@ class Store:
         session: str | None = None,
         tags: Tags | None = None,
     ) -> Any:
-        """Keeps a run, or those of a session or tag, past its deadlines. The result says how much was caught."""
-        from snapshotstore.retention.marks import hold, hold_all
+        """Keeps a run and its descendants, or every present and later run of a session or tag, until it is released.
+
+        The result says how much was caught.
+        """
+        from snapshotstore.retention.holding import hold_group, hold_run
 
         with self.auto_sweep.paused():
-            chosen, reason = self._chosen(run_id, session, tags), self._words(reason)
-            return hold(self.vault, chosen[0], reason) if run_id else hold_all(self.vault, chosen, reason)
+            self.recording.settle()
+            target, reason = self._target(run_id, session, tags), self._words(reason)
+            if target.run_id:
+                return hold_run(self.vault, target.run_id, reason)
+            return hold_group(self.vault, target, reason)
+
+    def holds(self) -> list[StandingHold]:
+        """The holds in force, newest first, each with its reason."""
+        from snapshotstore.retention.holding import standing_holds
+
+        return standing_holds(self.vault)
 
     @overload
     def release(self, run_id: str) -> Summary: ...
     @overload
     def release(self, *, session: str | None = None, tags: Tags | None = None) -> list[Summary]: ...
     def release(self, run_id: str | None = None, *, session: str | None = None, tags: Tags | None = None) -> Any:
-        from snapshotstore.retention.marks import release
+        """Ends one hold, and returns what it kept. Raises `RunHeld` if that is held only through another hold."""
+        from snapshotstore.retention.holding import release_group, release_run
 
-        held = None if run_id else self.vault.objects.held_ids()
-        released = [
-            release(self.vault, each) for each in self._chosen(run_id, session, tags) if held is None or each in held
-        ]
-        return released[0] if run_id else released
+        self.recording.settle()
+        target = self._target(run_id, session, tags)
+        return release_run(self.vault, target.run_id) if target.run_id else release_group(self.vault, target)
 
     def erase(
         self, run_id: str | None = None, *, session: str | None = None, tags: Tags | None = None, dry_run: bool = False
     ) -> Receipt:
         """Deletes runs now, with their children, forks and events. Held runs are refused: by id, with `RunHeld`."""
-        from snapshotstore.retention.erasure import erase, selector
+        from snapshotstore.retention.erasure import erase
 
-        if (run_id is None) == (session is None and not tags):
-            raise InvalidInput("give either a run's id, or a session or tags")
-        wanted = self.filter(session=session, tags=tags)
         self.recording.settle()
-        tombstone = selector(None if run_id is None else self.reader.resolve(run_id), wanted.session, wanted.tags)
-        return erase(self.vault, tombstone, dry_run=dry_run)
+        return erase(self.vault, self._target(run_id, session, tags), dry_run=dry_run)
 
     def label(self, run_id: str, verdict: str | None, note: str | None = None) -> Summary:
         """Records a verdict that came later, such as "wrong", without altering the snapshot. None removes it."""

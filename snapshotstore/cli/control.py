@@ -17,18 +17,20 @@ from snapshotstore.cli.common import (
     yes_option,
 )
 from snapshotstore.cli.listing import runs_table
+from snapshotstore.records.summary import Summary, Target
 from snapshotstore.records.times import spell_moment
 from snapshotstore.store import Store
 
 if TYPE_CHECKING:
     from snapshotstore.retention.erasure import Receipt
+    from snapshotstore.retention.holding import HoldResult
 
 _SHOWN = 20
 _CAUGHT = {
     "full": "held whole",
     "decisions": "held, but only its decision log and summary were left",
     "summary": "held, but only its summary was left",
-    "gone": "not held: it was deleted first",
+    "gone": "not held: a sweep came first",
 }
 
 
@@ -37,9 +39,33 @@ def _require_one_way(run: str | None, session: str | None, tags: dict[str, str])
         raise click.UsageError("give either a run's id, or --session or --tag")
 
 
-def _found(results: list[Any], what: str = "run") -> None:
-    if not results:
-        raise click.ClickException(f"no {what} matches; `snapstore ls` lists the runs that are kept")
+def _target(store: Store, session: str | None, tags: dict[str, str]) -> Target:
+    wanted = store.filter(session=session, tags=tags)
+    return Target(session=wanted.session, tags=wanted.tags)
+
+
+def _list_holds(store: Store, as_json: bool) -> None:
+    holds = store.holds()
+    if as_json:
+        return print_json(holds)
+    rows = [
+        [
+            text.one_line(each.target.describe()),
+            spell_moment(each.at),
+            f"{each.runs:,}",
+            text.one_line(each.reason or ""),
+        ]
+        for each in holds
+    ]
+    return click.echo(
+        text.table(["ON", "SINCE", "RUNS", "REASON"], rows, right=["RUNS"]) if rows else "There are no holds."
+    )
+
+
+def _print_caught(results: list["HoldResult"], indent: str = "") -> None:
+    for result in results:
+        click.echo(f"{indent}{result.run_id[: text.SHORT_ID]}  {_CAUGHT[result.tier]}")
+        _print_caught(result.descendants, "  ")
 
 
 @click.command("hold")
@@ -47,24 +73,42 @@ def _found(results: list[Any], what: str = "run") -> None:
 @session_option
 @tag_option
 @click.option("--reason", help="Why. It is kept with the hold.")
+@click.option("--list", "listing", is_flag=True, help="List the holds in force, with their reasons.")
 @json_option
 @with_store
 def hold_command(
-    store: Store, run: str | None, session: str | None, tags: dict[str, str], reason: str | None, as_json: bool
+    store: Store,
+    run: str | None,
+    session: str | None,
+    tags: dict[str, str],
+    reason: str | None,
+    listing: bool,
+    as_json: bool,
 ) -> None:
-    """Keep a run, or those now stored for a session or tag, until they are released.
+    """Keep a run and its descendants, or all present and later runs of a session or tag, until the hold is released.
 
     \b
     Example:
       snapstore hold last --reason "billing dispute"
     """
+    if listing:
+        if run or session or tags or reason:
+            raise click.UsageError("--list takes no run, --session, --tag or --reason")
+        return _list_holds(store, as_json)
     _require_one_way(run, session, tags)
     results = [store.hold(run, reason)] if run else store.hold(reason=reason, session=session, tags=tags)
-    _found(results)
-    if as_json:
-        print_json(results)
-    for result in () if as_json else results:
-        click.echo(f"{result.run_id[: text.SHORT_ID]}  {_CAUGHT[result.tier]}")
+    print_json(results) if as_json else _print_caught(results)
+    if not run:
+        held = text.one_line(_target(store, session, tags).describe())
+        later = "Later runs are held too" if results else "No stored run matches yet. Later ones are held"
+        click.echo(f"{later}, until the hold on {held} is released.", err=as_json)
+    return None
+
+
+def _after_release(store: Store, run: Summary) -> str:
+    if run.hold:
+        return f"still held, by the hold on {text.one_line((run.hold.through or Target(run.id)).describe())}"
+    return "released; " + ("past all its deadlines" if run.tier == "gone" else text.short_fate(run, store.now()))
 
 
 @click.command("release")
@@ -74,20 +118,25 @@ def hold_command(
 @json_option
 @with_store(sweeps=False)
 def release_command(store: Store, run: str | None, session: str | None, tags: dict[str, str], as_json: bool) -> None:
-    """End a hold. The run's own deadlines apply again, so what is past them goes at the next sweep.
+    """End a hold. What no other hold keeps has its own deadlines again, so what is past them goes at the next sweep.
 
     \b
     Example:
       snapstore release --tag customer=42
     """
     _require_one_way(run, session, tags)
+    target = _target(store, session, tags)
+    stood = not run and target.parts in store.reader.holds().groups
     released = [store.release(run)] if run else store.release(session=session, tags=tags)
-    _found(released, "held run")
+    if not (released or stood):
+        raise click.ClickException("no held run matches; `snapstore hold --list` lists the holds")
     if as_json:
-        print_json(released)
-    for each in () if as_json else released:
-        fate = "past all its deadlines" if each.tier == "gone" else text.short_fate(each, store.now())
-        click.echo(f"{each.id[: text.SHORT_ID]}  released; {fate}")
+        return print_json(released)
+    for each in released:
+        click.echo(f"{each.id[: text.SHORT_ID]}  {_after_release(store, each)}")
+    if stood:
+        click.echo(f"Released the hold on {text.one_line(target.describe())}.")
+    return None
 
 
 @click.command("label")
@@ -113,17 +162,24 @@ def label_command(store: Store, run: str, verdict: str | None, note: str | None,
     return click.echo(f"{summary.id[: text.SHORT_ID]}  {done}; {text.short_fate(summary, store.now())}")
 
 
+def _print_tag_keys(receipt: "Receipt", *, err: bool = False) -> None:
+    if receipt.tag_keys is not None:
+        have = f"have these tag keys: {', '.join(receipt.tag_keys)}" if receipt.tag_keys else "have no tags"
+        click.secho(text.one_line(f"No run matches. The stored runs {have}.", 2000), fg="yellow", err=err)
+
+
 def _print_receipt(receipt: "Receipt") -> None:
     click.echo(f"Erased {text.plural(len(receipt.erased), 'run')} at {spell_moment(receipt.at)}.")
     for run_id in receipt.erased:
         click.echo(f"  erased     {run_id}")
     for run_id in receipt.held:
-        click.secho(f"  refused    {run_id}: it is held; release it and erase again", fg="yellow")
+        click.secho(f"  refused    {run_id}: it is held; release the hold and erase again", fg="yellow")
     for run_id, why in receipt.unreached.items():
         click.secho(f"  not yet    {run_id}: {text.one_line(why)}", fg="yellow")
+    _print_tag_keys(receipt)
     for key in receipt.tombstones[:1]:
         click.echo(f"  tombstone  {key}")
-    click.echo("Matching runs that are open or waiting on other hosts are deleted there, and are never listed.")
+    click.echo("Matching runs that are open or waiting on other hosts will be deleted there, and are never listed.")
     click.echo("Exports, backups and the sources of imports are out of this store's reach.")
 
 
@@ -157,6 +213,7 @@ def erase_command(
             click.echo(runs_table(listed, store.now()), err=not dry_run)
         refused = f", and refuse {len(plan.held):,} held" if plan.held else ""
         click.echo(f"This would erase {text.plural(len(plan.erased), 'run')}{refused}.", err=not dry_run)
+        _print_tag_keys(plan, err=not dry_run)
         if dry_run:
             return 0
         confirm("Erase for good?")

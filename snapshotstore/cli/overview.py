@@ -52,9 +52,11 @@ def content_rows(opened: OpenedRun, parts: Iterable[str], *, full: bool = False)
 
 
 def kept_rows(opened: OpenedRun, now: datetime) -> Iterator[Row]:
-    return field(
-        "kept", *(["a file, to which no deadline applies"] if opened.is_file else text.fate(opened.summary, now))
-    )
+    if opened.is_file:
+        return field("kept", "a file, to which no deadline applies")
+    hold = opened.summary.hold
+    through = text.one_line(f"the hold is on {hold.through.describe()}") if hold and hold.through else None
+    return field("kept", *text.fate(opened.summary, now), through)
 
 
 def summary_rows(opened: OpenedRun, now: datetime) -> Iterator[Row]:
@@ -135,7 +137,7 @@ def findings_rows(opened: OpenedRun) -> Iterator[Row]:
 def expiry_notice(opened: OpenedRun) -> Row:
     run = opened.summary
     remains = "its summary and decision log remain" if opened.decisions else "its summary remains"
-    return Row(click.style(f"Its steps were removed at {spell_moment(run.deadlines.full)}; {remains}.", fg="yellow"))
+    return Row(click.style(f"Its steps expired at {spell_moment(run.deadlines.full)}; {remains}.", fg="yellow"))
 
 
 def overview_rows(opened: OpenedRun, now: datetime) -> Iterator[Row]:

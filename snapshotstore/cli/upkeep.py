@@ -57,12 +57,16 @@ def stats_command(store: Store, as_json: bool) -> None:
     rows = [[_TIERS[tier.tier], f"{tier.runs:,}", text.size(tier.bytes)] for tier in stats.tiers]
     click.echo(text.table(["KEPT", "RUNS", "SIZE"], rows, right=["RUNS", "SIZE"]))
     click.echo(f"\n{stats.running:,} running, {stats.held:,} held")
+    if records := sum(tier.event_records for tier in stats.tiers):
+        click.echo(f"the sizes include {text.plural(records, 'record')} of events outside runs")
     if stats.next_due:
         when = f"{spell_moment(stats.next_due)} ({text.relative(stats.next_due, now)})"
         click.echo(f"next deadline {when}; {text.plural(stats.due_within_a_day, 'run')} due within a day")
     if stats.overdue_since:
         oldest = text.relative(stats.overdue_since, now)
-        click.secho(f"{text.plural(stats.overdue, 'run')} overdue, the first {oldest}; run `snapstore sweep`", fg="red")
+        counts = {"run": stats.overdue, "event record": stats.overdue_event_records}
+        late = " and ".join(text.plural(count, what) for what, count in counts.items() if count)
+        click.secho(f"{late} overdue, the first {oldest}; run `snapstore sweep`", fg="red")
     for what, run_ids in (("open for over a day", stats.long_open), ("waiting to upload", stats.waiting)):
         if run_ids:
             some = ", ".join(run_id[: text.SHORT_ID] for run_id in run_ids[:5])

@@ -71,7 +71,7 @@ class RunFilter(Struct, frozen=True, kw_only=True):
 def facets_of(run: Summary) -> set[str]:
     """Everything that `RunFilter.facets` can ask for."""
     found = {facet(name, value) for name in _OWN_FIELDS if (value := getattr(run, name)) is not None}
-    found.update(facet("family", run_id) for run_id in run.ancestors)
+    found.update(facet("family", run_id) for run_id in (*run.ancestors, *run.continues))
     found.update(facet("tag", *tag) for tag in run.tags.items())
     found.update(facet("memory", use.key) for use in run.memory)
     found.update(facet("written", use.key) for use in run.memory if use.write)

@@ -20,6 +20,11 @@ def content_hash(value: Any, masker: Masker, key: str | None = None) -> str:
     return "sha256:" + hashlib.sha256(utf8(text)).hexdigest()
 
 
+def source_id(source: str) -> str:
+    """Stands for every state of a source that can grow, each of which has a run id of its own."""
+    return hashlib.sha256(utf8(f"source\0{source}")).hexdigest()[:32]
+
+
 def facet(kind: str, *values: str) -> str:
     """A short, fixed-size stand-in for a name, tag or id, so that indexes and tombstones hold no text."""
     return hashlib.sha256(utf8(repr(len(values[0])) + "\0".join((kind, *values)))).hexdigest()[:15]

@@ -50,6 +50,7 @@ def _summarise(body: Body, live: bool) -> tuple[Summary, list[DecisionRecord]]:
         started=body.started,
         deadlines=lifetimes.deadlines(body.started),
         ancestors=tuple(header.get("ancestors", ())),
+        continues=tuple(header.get("continues", ())),
         tags=dict(header.get("tags", ())),
         output_hash=ending.get("output_hash"),
         incomplete=bool(body.notes("gap")),

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct, structs
 
-from snapshotstore.records.hashing import facet
+from snapshotstore.records.hashing import facet, source_id
 
 STATUSES = ("running", "success", "failure", "error", "cancelled", "interrupted")
 Tier = Literal["full", "decisions", "summary", "gone"]
@@ -65,11 +65,40 @@ def deadlines_for(run: "Summary", lifetimes: Lifetimes, rules: "tuple[KeepRule, 
     return structs.replace(lifetimes, full=full).deadlines(run.kept_from)
 
 
+class Target(Struct, frozen=True):
+    """What a hold or an erasure is on: a run, or the runs that have the session and all the tags."""
+
+    run_id: str | None = None
+    session: str | None = None
+    tags: dict[str, str] = {}
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """The identities that a run must all have."""
+        if self.run_id:
+            return (self.run_id,)
+        session = [] if self.session is None else [facet("session", self.session)]
+        return (*session, *(facet("tag", *tag) for tag in sorted(self.tags.items())))
+
+    def describe(self) -> str:
+        if self.run_id:
+            return f"run {self.run_id[:12]}"
+        session = [] if self.session is None else [f"session {self.session}"]
+        return " and ".join(session + [f"tag {key}={value}" for key, value in self.tags.items()]) or "a tag or session"
+
+
 class Hold(Struct, frozen=True):
     at: datetime
     tier: Tier
     """How much of the run the hold caught."""
     reason: str | None = None
+    through: Target | None = None
+    """What the hold is on, if not on this run itself."""
+    last_erasure: datetime | None = None
+    """With `through`: the erasures up to this time came before the hold, which does not undo them."""
+
+    def outranks(self, erasure: datetime) -> bool:
+        return self.through is None or (self.last_erasure is not None and erasure > self.last_erasure)
 
 
 class Label(Struct, frozen=True):
@@ -88,7 +117,6 @@ class Restamp(Struct, frozen=True):
 
 
 class Marks(Struct):
-    hold: Hold | None = None
     label: Label | None = None
     restamp: Restamp | None = None
 
@@ -157,10 +185,14 @@ class Summary(Struct, kw_only=True, omit_defaults=True):
     imported_from: str | None = None
     imported_at: datetime | None = None
     source: str | None = None
+    continues: tuple[str, ...] = ()
+    """The earlier runs of its source that were held when it was imported. Their holds keep it too."""
     diagnostics: bool = False
     """Not a task: the events that a process emitted outside any run."""
     created: datetime | None = None
     """The system's time when the record was opened, if that is not `started`."""
+    misdated: tuple[datetime, ...] = ()
+    """The times of erasures that, because two hosts' clocks differ, seem to be on the wrong side of its opening."""
     incomplete: bool = False
     masked: bool = False
     lossy: bool = False
@@ -194,6 +226,14 @@ class Summary(Struct, kw_only=True, omit_defaults=True):
         return self.hold is not None
 
     @property
+    def held_itself(self) -> bool:
+        return self.hold is not None and self.hold.through is None
+
+    @property
+    def opened(self) -> datetime:
+        return self.created or self.started
+
+    @property
     def duration(self) -> float | None:
         return None if self.ended is None else (self.ended - self.started).total_seconds()
 
@@ -204,7 +244,7 @@ class Summary(Struct, kw_only=True, omit_defaults=True):
     @property
     def position(self) -> tuple[datetime, datetime, str]:
         """Where the run stands in a listing."""
-        return self.started, self.created or self.started, self.id
+        return self.started, self.opened, self.id
 
     def tier_at(self, now: datetime) -> Tier:
         """What is due to be kept, which is also the most that may be served."""
@@ -231,15 +271,14 @@ class Summary(Struct, kw_only=True, omit_defaults=True):
             deadlines = deadlines.whole_until(self.kept_from + timedelta(seconds=label.keep))
         return structs.replace(
             self,
-            hold=marks.hold,
             label=label.verdict if label else None,
             note=label.note if label else None,
             deadlines=deadlines,
         )
 
     def identities(self) -> set[str]:
-        """The ids and facets by which an erasure can name this run."""
-        found = {*self.ancestors, self.id}
+        """The ids and facets by which a hold or an erasure can name this run."""
+        found = {*self.ancestors, *self.continues, self.id, *([source_id(self.source)] if self.source else [])}
         found.update(facet("tag", *tag) for tag in self.tags.items())
         return found | {facet("session", self.session)} if self.session is not None else found
 

@@ -7,8 +7,9 @@ from msgspec import Struct, field
 from snapshotstore.errors import DamagedSnapshot
 from snapshotstore.records.summary import Marks
 from snapshotstore.retention.jobs import Notify
-from snapshotstore.retention.reindex import Pair, catch_up, has_ended, is_current, pairs, read_entry
+from snapshotstore.retention.reindex import Pair, catch_up, is_current, is_rightly_gone, pairs, read_entry
 from snapshotstore.retention.sweep import sweep
+from snapshotstore.storage.holds import Holds
 from snapshotstore.storage.reading import Reader
 from snapshotstore.storage.sealing import Sealing
 from snapshotstore.storage.tombstones import Tombstones
@@ -53,10 +54,10 @@ def check(vault: Vault, notify: Notify, *, full: bool = False, repair: bool = Fa
 
 
 def _examine(vault: Vault, full: bool) -> CheckReport:
-    now, tombstones = vault.now(), Tombstones(vault.archive)
+    now, tombstones, holds = vault.now(), Reader(vault).tombstones(), Reader(vault).holds()
     report = CheckReport(full, problems=_journal_problems(vault, now))
     for stored, problem in vault.archive.map(
-        lambda pair: (pair.tier is not None, _problem(vault, pair, tombstones, now, full)), pairs(vault)
+        lambda pair: (pair.tier is not None, _problem(vault, pair, tombstones, holds, now, full)), pairs(vault)
     ):
         report.runs += stored
         report.problems += [problem] if problem else []
@@ -81,20 +82,22 @@ def _journal_problems(vault: Vault, now: datetime) -> list[Problem]:
     return problems
 
 
-def _problem(vault: Vault, pair: Pair, tombstones: Tombstones, now: datetime, full: bool) -> Problem | None:
+def _problem(
+    vault: Vault, pair: Pair, tombstones: Tombstones, holds: Holds, now: datetime, full: bool
+) -> Problem | None:
     run_id, known = pair.run_id, pair.known
-    settled = known and is_current(pair) and pair.tier and known.size == pair.parts[pair.tier]
-    found = known if known and settled and not full else read_entry(vault, pair)
+    settled = known and is_current(pair, holds) and pair.tier and known.size == pair.parts[pair.tier]
+    found = known if known and settled and not full else read_entry(vault, pair, holds)
     if isinstance(found, str):
         return Problem("damaged", run_id, f"{found.partition('; `')[0]}; {_LOST}")
     if isinstance(found, Marks):
         if known is None or not vault.catalog.runs.get(run_id):
             return None
-        if has_ended(known.summary.with_marks(found), tombstones, now):
+        if is_rightly_gone(known.summary, found, tombstones, holds, now):
             return Problem("outdated", run_id, f"it is deleted, but still in the catalog; {_REPAIR}")
         return Problem("missing", run_id, f"it is in the catalog but not in the archive; {_LOST}")
     run = found.summary
-    if run.tier_at(now) != run.tier or has_ended(run, tombstones, now):
+    if run.tier_at(now) != run.tier or tombstones.covering(run):
         return Problem("overdue", run_id, f"more of it is stored than is due to be kept; {_REPAIR}")
     if run.tier == pair.tier and found.size != pair.parts[run.tier]:
         return Problem("damaged", run_id, f"its object is not the size that its header gives; {_LOST}")
@@ -103,7 +106,9 @@ def _problem(vault: Vault, pair: Pair, tombstones: Tombstones, now: datetime, fu
     if known and known.summary.tier == "full" != run.tier and known.summary.tier_at(now) == "full":
         return Problem("missing", run_id, f"only its summary is in the archive, before its deadline; {_LOST}")
     # Asked again, since a sealer or a sweep may have been at work since the catalog's page was read.
-    if found != known and (listed := vault.catalog.runs.get(run_id)) != run and not vault.journals.exists(run_id):
+    listed = run if found == known else vault.catalog.runs.get(run_id)
+    # A row need not know of a hold, since readers and the sweep ask the archive.
+    if (listed and holds.apply(listed)) != run and not vault.journals.exists(run_id):
         kind, state = ("outdated", "out of date in") if listed else ("unindexed", "not in")
         return Problem(kind, run_id, f"it is {state} the catalog; {_REPAIR}")
     return None

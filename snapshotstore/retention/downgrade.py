@@ -1,11 +1,12 @@
 """Takes a batch of due runs down to what is still to be kept.
 
-The order makes holds safe without a lock: write the lower object, read the hold, then delete. A hold is written
+The order makes holds safe without a lock: write the lower object, list the holds, then delete. A hold is written
 first and then looks for the lower object, so at least one of the two sees the other.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import partial
 
 from msgspec import Struct, field, structs
 
@@ -14,10 +15,11 @@ from snapshotstore.records.summary import TIERS, Entry, Marks, Summary, Tier
 from snapshotstore.retention.removal import FOUND_DOWNGRADED, by_run, remove_runs
 from snapshotstore.storage.codec import summary_object
 from snapshotstore.storage.objects import Part, key_of
-from snapshotstore.storage.tombstones import Tombstones
+from snapshotstore.storage.reading import Reader
 from snapshotstore.storage.vault import Vault
 
 ACTIONS: dict[Tier, str] = {"decisions": "downgraded", "summary": "downgraded", "gone": "deleted"}
+_WithHold = Callable[[Summary], Summary]
 
 
 class Change(Struct):
@@ -40,17 +42,18 @@ class _Plan(Struct):
     size: int
     target: Tier
     lower: bytes | None = None
+    stored: bool = True
 
 
-def _plan(vault: Vault, known: Summary, now: datetime) -> _Plan | str:
+def _plan(vault: Vault, known: Summary, now: datetime, with_hold: _WithHold) -> _Plan | str:
     objects = vault.objects
     try:
         marks = objects.marks(known.id)
         try:
             stored = objects.peek(known.id)
             if stored is None:
-                return _Plan(known, known, marks, 0, "gone")
-            run = stored.summary().with_marks(marks)
+                return _Plan(known, known, marks, 0, "gone", stored=False)
+            run = with_hold(stored.summary().with_marks(marks))
             plan = _Plan(known, run, marks, stored.size, run.tier_at(now))
             if plan.target not in (run.tier, "gone"):
                 plan.lower = stored.downgraded(plan.target)
@@ -58,7 +61,7 @@ def _plan(vault: Vault, known: Summary, now: datetime) -> _Plan | str:
             raise
         except DamagedSnapshot:
             # Damage does not lift a deadline. The catalog's copy of the summary takes the object's place.
-            run = known.with_marks(marks)
+            run = with_hold(known.with_marks(marks))
             plan = _Plan(known, run, marks, 0, run.tier_at(now))
             if plan.target not in (run.tier, "gone"):
                 plan.target, plan.lower = "summary", summary_object(run)
@@ -69,13 +72,12 @@ def _plan(vault: Vault, known: Summary, now: datetime) -> _Plan | str:
     return plan
 
 
-def _still_due(vault: Vault, plan: _Plan, now: datetime) -> bool | str:
+def _still_due(vault: Vault, plan: _Plan, now: datetime, with_hold: _WithHold) -> bool | str:
     try:
-        marks = vault.objects.marks(plan.run.id)
+        latest = with_hold(plan.run.with_marks(vault.objects.marks(plan.run.id)))
     except SnapshotStoreError as error:
         return str(error)
-    latest = plan.run.with_marks(marks)
-    if latest.tier_at(now) == plan.run.tier_at(now):
+    if not plan.stored or latest.tier_at(now) == plan.run.tier_at(now):
         return True
     plan.run = latest
     return False
@@ -90,11 +92,13 @@ def _doomed(plan: _Plan, now: datetime) -> list[Part]:
     return parts
 
 
-def downgrade(vault: Vault, due: Sequence[Summary], now: datetime) -> BatchResult:
-    archive, result = vault.archive, BatchResult()
+def downgrade(vault: Vault, due: Sequence[Summary], now: datetime, *, inherited_holds: bool = True) -> BatchResult:
+    """Without `inherited_holds`, only a hold on the run itself keeps it."""
+    archive, reader, result = vault.archive, Reader(vault), BatchResult()
+    with_hold = partial(reader.holds().apply, inherited=inherited_holds)
     plans: list[_Plan] = []
     unchanged: list[_Plan] = []
-    for known, plan in zip(due, archive.map(lambda known: _plan(vault, known, now), due), strict=True):
+    for known, plan in zip(due, archive.map(lambda known: _plan(vault, known, now, with_hold), due), strict=True):
         if isinstance(plan, str):
             result.failures[known.id] = plan
         else:
@@ -103,7 +107,9 @@ def downgrade(vault: Vault, due: Sequence[Summary], now: datetime) -> BatchResul
     result.failures |= by_run(archive.write(lower))
     plans = [plan for plan in plans if plan.run.id not in result.failures]
     confirmed: list[_Plan] = []
-    for plan, answer in zip(plans, archive.map(lambda plan: _still_due(vault, plan, now), plans), strict=True):
+    with_later_hold = partial(reader.holds().apply, inherited=inherited_holds) if plans else with_hold
+    answers = archive.map(lambda plan: _still_due(vault, plan, now, with_later_hold), plans)
+    for plan, answer in zip(plans, answers, strict=True):
         if isinstance(answer, str):
             result.failures[plan.run.id] = answer
         else:
@@ -119,8 +125,8 @@ def downgrade(vault: Vault, due: Sequence[Summary], now: datetime) -> BatchResul
     result.changes = [Change(plan.run.id, plan.run.tier, plan.target) for plan in done]
     if written := [plan.run for plan in plans if plan.lower]:
         # An erasure that ran meanwhile has missed the objects written here.
-        tombstones = Tombstones(archive)
-        erased = [run.id for run in written if tombstones.covering(run) and not run.held]
+        tombstones = reader.tombstones()
+        erased = [run.id for run in written if tombstones.erases(run)]
         result.failures |= remove_runs(vault, erased, "erased")
     return result
 

@@ -1,23 +1,31 @@
 """Erasing runs before their time. The tombstone comes first, so a crash or a late upload cannot undo it."""
 
-from collections.abc import Iterable
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
 from datetime import datetime
 
 from msgspec import Struct, field
 
-from snapshotstore.errors import RunHeld, RunNotFound
-from snapshotstore.records.hashing import facet
-from snapshotstore.records.summary import Summary
+from snapshotstore.errors import DamagedSnapshot, RunHeld, RunNotFound
+from snapshotstore.records.filters import RunFilter
+from snapshotstore.records.summary import Summary, Target
 from snapshotstore.records.times import utc_now
-from snapshotstore.retention.reindex import catch_up
-from snapshotstore.retention.removal import remove_runs
+from snapshotstore.retention.holding import held_through
+from snapshotstore.retention.reindex import catch_up, catch_up_soon
+from snapshotstore.retention.removal import batches, remove_runs
+from snapshotstore.storage.archive_clock import tick
+from snapshotstore.storage.holds import Holds
 from snapshotstore.storage.objects import STORED_TIERS
 from snapshotstore.storage.reading import Reader
 from snapshotstore.storage.sealing import Sealing
-from snapshotstore.storage.tombstones import Tombstone, Tombstones, source_id, write_tombstones
+from snapshotstore.storage.tombstones import Tombstone, Tombstones, by_id, write_tombstones
 from snapshotstore.storage.vault import Vault
 
 _DONE = "tombstone"
+_DONE_UNTIL = "tombstones carried out"
+_TAG_KEYS = 100
 
 
 class Receipt(Struct):
@@ -29,111 +37,165 @@ class Receipt(Struct):
     unreached: dict[str, str] = field(default_factory=dict)
     """Why, by run. No interface serves them, and their bytes go as soon as they can."""
     tombstones: list[str] = field(default_factory=list)
+    tag_keys: list[str] | None = None
+    """If nothing matched: the tag keys that stored runs do have, the commonest first."""
 
     @property
     def complete(self) -> bool:
         return not self.held and not self.unreached
 
 
-def selector(run_id: str | None, session: str | None, tags: dict[str, str]) -> Tombstone:
-    facets = ([facet("session", session)] if session is not None else []) + [facet("tag", *tag) for tag in tags.items()]
-    # The system's time, like each run's `created`, whatever clock the store was given.
-    return Tombstone(utc_now(), (run_id,) if run_id else tuple(facets))
-
-
-def _named(vault: Vault, tombstone: Tombstone, unsealed: list[Summary]) -> dict[str, Summary]:
+def _family(
+    vault: Vault, named: Iterable[Summary], unsealed: list[Summary], holds: Holds
+) -> tuple[dict[str, Summary], set[str]]:
+    """These runs with their descendants and the other states of their sources, and the ids that led to more runs."""
     runs = vault.catalog.runs
-    if tombstone.run_id:
-        indexed: Iterable[Summary | None] = [
-            runs.get(tombstone.run_id),
-            *runs.with_facets([facet("family", tombstone.run_id)]),
-        ]
-    else:
-        indexed = runs.with_facets(tombstone.parts)
-    return {run.id: run for run in (*indexed, *unsealed) if run and tombstone.names(run)}
+    found = {run.id: holds.apply(run) for run in named}
+    latest, leading = list(found.values()), set[str]()
+    while latest:
+        sources = {run.source for run in latest if run.source and not run.held}
+        ids = {each.parts[0] for run in latest for each in by_id(run, run.opened, None)[: 1 if run.held else 2]}
+        states = (run for source in sources for run in runs.find(RunFilter(source=source, diagnostics=True), None))
+        latest = []
+        for run in (*runs.with_any(ids), *states, *unsealed):
+            if run.id not in found and (shared := ids & run.identities()):
+                latest.append(found.setdefault(run.id, holds.apply(run)))
+                leading |= shared
+    return found, leading
 
 
-def _family(vault: Vault, tombstone: Tombstone) -> tuple[dict[str, Summary], list[Tombstone]]:
-    """The runs to erase, and tombstones for those whose children and forks the selector alone would miss."""
-    unsealed = Reader(vault).unsealed()
-    named = _named(vault, tombstone, unsealed)
-    found, further = dict(named), []
-    for run_id in () if tombstone.run_id else named:
-        by_id = Tombstone(tombstone.at, (run_id,))
-        if strays := {key: run for key, run in _named(vault, by_id, unsealed).items() if key not in named}:
-            found |= strays
-            further.append(by_id)
-    for run in list(found.values()):
-        if run.imported_from and not run.held:  # Its file is still there, and must not bring it back.
-            names = [run.id, source_id(run.source)] if run.source else [run.id]
-            further += [Tombstone(tombstone.at, (name,)) for name in names]
-            if run.source:
-                found |= _named(vault, further[-1], unsealed)
-    return found, [each for each in dict.fromkeys(further) if each != tombstone]
+def _further(vault: Vault, first: Tombstone, found: dict[str, Summary], leading: set[str]) -> list[Tombstone]:
+    """Tombstones for what the first alone would miss, such as a run whose host's clock is ahead."""
+    now, secret = utc_now(), vault.config.hash_key
+    missed = (
+        run
+        for run in found.values()
+        if not run.held and (run.imported_from or run.source or run.id in leading or not first.names(run))
+    )
+    further = {each.parts: each for run in missed for each in by_id(run, now, secret)}
+    return [each for parts, each in further.items() if parts != first.parts]
 
 
-def erase(vault: Vault, tombstone: Tombstone, *, dry_run: bool = False) -> Receipt:
-    objects, receipt = vault.objects, Receipt(vault.now(), dry_run)
+def _require_erasable(vault: Vault, reader: Reader, run_id: str, holds: Holds) -> None:
+    run = vault.catalog.runs.get(run_id)
+    if not (run or vault.journals.exists(run_id) or any(vault.objects.exists(run_id, tier) for tier in STORED_TIERS)):
+        raise RunNotFound(f"no run {run_id!r} in {vault.archive.location}; `snapstore ls` lists the runs")
+    if run_id in holds.ids:
+        raise RunHeld(f"run {run_id[:12]} is held; `snapstore release {run_id[:12]}` first")
+    with contextlib.suppress(DamagedSnapshot):  # then its row stands for it
+        run = found.summary if holds and (found := reader.locate_among(holds, run_id)) else run
+    if run and (run := holds.apply(run)).held and not reader.tombstones().erases(run):
+        raise RunHeld(f"{held_through(run)}; release that first")
+
+
+def erase(vault: Vault, target: Target, *, dry_run: bool = False) -> Receipt:
+    archive, reader, receipt = vault.archive, Reader(vault), Receipt(vault.now(), dry_run)
     if not dry_run:
-        vault.archive.require_writable()
-    held = objects.held_ids()
-    if run_id := tombstone.run_id:
-        if run_id in held:
-            raise RunHeld(f"run {run_id[:12]} is held; `snapstore release {run_id[:12]}` first")
-        if not (vault.journals.exists(run_id) or _is_stored(vault, run_id) or vault.catalog.runs.get(run_id)):
-            raise RunNotFound(f"no run {run_id!r} in {vault.archive.location}; `snapstore ls` lists the runs")
-    known = Tombstones(vault.archive)
-    if not dry_run:
-        write_tombstones(vault.archive, [tombstone], sorted(held))
+        archive.require_writable()
+    holds, run_id = reader.holds(), target.run_id
+    if run_id:
+        _require_erasable(vault, reader, run_id, holds)
+    # The system's time, like each run's `created`, whatever clock the store was given.
+    first = Tombstone(utc_now(), target.parts).keyed(None if run_id else vault.config.hash_key)
+    written, spared = [] if dry_run else [first], holds.keys
+    write_tombstones(archive, written, spared)
+    written_at = time.monotonic()
+    # Journals before the archive, so that a run that is being sealed is not missed.
+    journals, unsealed = vault.journals.ids(), reader.unsealed()
     # Runs that other catalogs indexed, or that none did, must be found too, and named in the receipt.
-    unreadable = catch_up(vault, known, only_new=True).damaged
-    found, further = _family(vault, tombstone)
+    unreadable = set(catch_up(vault, only_new=True, leaving=first).damaged)
+    unreadable.update(filter(vault.journals.open, set(journals) - {run.id for run in unsealed}))
+    # What exists now was opened before the erasure ended, whatever its host's clock said.
+    known = (*vault.catalog.runs.with_any(first.parts[:1]), *unsealed)
+    found, leading = _family(vault, (run for run in known if run.identities().issuperset(first.parts)), unsealed, holds)
     if not dry_run:
-        write_tombstones(vault.archive, further, sorted(held))
-        # A hold that was written before our tombstones has reported success, and must be honoured.
-        if late := objects.held_ids() - held:
-            held |= late
-            write_tombstones(vault.archive, [tombstone, *further], sorted(held))
+        written += _further(vault, first, found, leading)
+        write_tombstones(archive, written[1:], spared)
+        holds = reader.holds()  # One that was written before our tombstones has reported success, and is honoured.
     targets = [*found, *([run_id] if run_id and run_id not in found else [])]
-    receipt.held = [target for target in targets if target in held]
-    targets = [target for target in targets if target not in held]
+    tombstones = reader.tombstones()
+    held = (run for run in map(holds.apply, found.values()) if run.held)
+    refused = {run.id for run in held if set(tombstones.naming(run)) <= set(written)} | holds.ids
+    receipt.held = [each for each in targets if each in refused]
+    targets = [each for each in targets if each not in refused]
     if not dry_run:
-        receipt.tombstones = [each.key for each in (tombstone, *further)]
+        if (finally_spared := holds.keys.union(receipt.held)) != spared:
+            write_tombstones(archive, written, finally_spared)
+            written_at = time.monotonic()
+        receipt.tombstones = [each.key for each in written]
         receipt.unreached = _remove(vault, targets)
+        if not receipt.unreached:
+            vault.catalog.history.set_state(_DONE, dict.fromkeys(receipt.tombstones, ""))
+        if not run_id:  # so that the archive's clock can tell a run that starts after this call from an earlier one
+            time.sleep(max(written_at + 2 * tick(archive).total_seconds() - time.monotonic(), 0))
     if not run_id:
-        receipt.unreached |= dict.fromkeys(unreadable, "too damaged to tell whether it matches; erase it by its id")
-    receipt.erased = [target for target in targets if target not in receipt.unreached]
+        why = "too damaged to tell whether it matches; erase it by its id"
+        receipt.unreached |= dict.fromkeys(sorted(unreadable - found.keys()), why)
+        receipt.tag_keys = None if found else _tag_keys(vault, unsealed)
+    receipt.erased = [each for each in targets if each not in receipt.unreached]
     return receipt
+
+
+def _tag_keys(vault: Vault, unsealed: list[Summary]) -> list[str]:
+    now, keys = vault.now(), Counter(key for run in unsealed for key in run.tags)
+    keys.update(key for run in vault.catalog.runs.find(RunFilter(diagnostics=True), now) for key in run.tags)
+    return [key for key, _ in keys.most_common(_TAG_KEYS)]
 
 
 def _remove(vault: Vault, run_ids: list[str]) -> dict[str, str]:
     vault.journals.tidy()
     vault.archive.tidy()
     outcome = Sealing(vault).seal([run_id for run_id in run_ids if vault.journals.exists(run_id)], adopt=True)
-    unreached = dict.fromkeys(outcome.busy, "still open on this machine; its journal is deleted when it ends")
+    unreached = dict.fromkeys(outcome.busy, "still open on this machine; its journal will be deleted when it ends")
     unreached |= {run_id: str(error) for run_id, error in outcome.failed.items()}
-    return unreached | remove_runs(vault, run_ids, "erased")
+    reached = [run_id for run_id in run_ids if run_id not in unreached]
+    return unreached | remove_runs(vault, list(unreached), None) | remove_runs(vault, reached, "erased")
 
 
-def carry_out_tombstones(vault: Vault) -> tuple[int, dict[str, str]]:
-    """Finishes erasures that were cut short or made through another catalog. Returns a count and the failures."""
-    tombstones, history = Tombstones(vault.archive), vault.catalog.history
-    done = history.state(_DONE) if tombstones.all else {}
-    count = 0
-    failures: dict[str, str] = {}
-    for tombstone in sorted(each for each in tombstones.all if each.key not in done):
-        spared = vault.objects.held_ids().union(tombstones.spared_by(tombstone))
-        found, further = _family(vault, tombstone)
-        write_tombstones(vault.archive, further, sorted(spared))
-        targets = [run_id for run_id in found if run_id not in spared and vault.catalog.runs.get(run_id)]
-        if (run_id := tombstone.run_id) and run_id not in {*spared, *targets} and _is_stored(vault, run_id):
-            targets.append(run_id)
+def carry_out_tombstones(vault: Vault, out_of_time: Callable[[], bool]) -> tuple[int, dict[str, str]]:
+    """Finishes erasures that were cut short or made through another catalog. Returns a count and the failures.
+
+    Only the catalog is asked, and only about the tombstones since its oldest run or since this last got through.
+    """
+    history, reader, began = vault.catalog.history, Reader(vault), utc_now()
+    since = vault.catalog.runs.first_opened() or began
+    if until := history.state("archive").get(_DONE_UNTIL):
+        since = max(since, datetime.fromisoformat(until))
+    tombstones, done = reader.tombstones(), history.state(_DONE)
+    recent = tombstones.since(min(since, began))
+    pending = [each for each in recent if each.key not in done]
+    count, failures = 0, _doubts(vault, tombstones, pending)
+    if pending:
+        catch_up_soon(vault)  # for what an erasure that was cut short had not yet indexed
+    for number, batch in enumerate(batches(each for each in pending if each.readable)):
+        if number and out_of_time():
+            return count, failures
+        targets = _left_by(vault, reader, tombstones, batch)
         failed = remove_runs(vault, targets, "erased")
         count, failures = count + len(targets) - len(failed), failures | failed
         if not failed:
-            history.set_state(_DONE, {tombstone.key: ""})
+            history.set_state(_DONE, {each.key: "" for each in batch})
+    if not failures and (pending or done):
+        history.set_state("archive", {_DONE_UNTIL: began.isoformat()})
+        for old in batches(done.keys() - {each.key for each in recent}):
+            history.set_state(_DONE, dict.fromkeys(old))
     return count, failures
 
 
-def _is_stored(vault: Vault, run_id: str) -> bool:
-    return any(vault.objects.exists(run_id, tier) for tier in STORED_TIERS)
+def _left_by(vault: Vault, reader: Reader, tombstones: Tombstones, batch: list[Tombstone]) -> list[str]:
+    if not (candidates := list(vault.catalog.runs.with_any({each.parts[0] for each in batch}))):
+        return []
+    holds = reader.holds()
+    named = [run for run in map(holds.apply, candidates) if tombstones.erases(run)]
+    found, leading = _family(vault, named, [], holds)
+    tombstones.extend_to_descendants((run for run in named if run.id in leading or run.imported_from), holds.keys)
+    tombstones.refreshed()
+    return [run.id for run in map(reader.holds().apply, found.values()) if tombstones.erases(run)]
+
+
+def _doubts(vault: Vault, tombstones: Tombstones, pending: list[Tombstone]) -> dict[str, str]:
+    """The first run of which only a missing key could tell whether it is erased."""
+    if all(each.readable for each in pending):
+        return {}
+    runs = vault.catalog.runs.find(RunFilter(diagnostics=True), None)
+    return next(({run.id: str(doubt)} for run in runs if (doubt := tombstones.doubt(run))), {})

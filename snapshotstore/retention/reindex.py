@@ -4,14 +4,17 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from snapshotstore.errors import DamagedSnapshot
 from snapshotstore.records.summary import Entry, Marks, Summary
+from snapshotstore.records.times import utc_now
 from snapshotstore.retention.removal import FOUND_DOWNGRADED, batches, forget_runs, remove_runs
 from snapshotstore.storage.archive import require_done
+from snapshotstore.storage.holds import Holds
 from snapshotstore.storage.objects import MARK_KINDS, STORED_TIERS, ObjectVanished, Part, key_of
-from snapshotstore.storage.tombstones import Tombstones
+from snapshotstore.storage.reading import Reader
+from snapshotstore.storage.tombstones import EVER, Tombstone, Tombstones
 from snapshotstore.storage.vault import Vault
 
 _CAUGHT_UP = "caught up"
@@ -53,7 +56,6 @@ class Pair(NamedTuple):
 
 def pairs(vault: Vault) -> Iterator[Pair]:
     """Both sides come in the order of their ids, so memory stays flat however many runs there are."""
-    held = vault.objects.held_ids()
     rows = vault.catalog.runs.entries()
     row = next(rows, None)
     for run_id, parts in vault.objects.listing():
@@ -61,7 +63,7 @@ def pairs(vault: Vault) -> Iterator[Pair]:
             yield Pair(row.summary.id, {}, row)
             row = next(rows, None)
         known = row if row and row.summary.id == run_id else None
-        yield Pair(run_id, parts | {"hold": 0} if run_id in held else parts, known)
+        yield Pair(run_id, parts, known)
         if known:
             row = next(rows, None)
     while row:
@@ -69,15 +71,15 @@ def pairs(vault: Vault) -> Iterator[Pair]:
         row = next(rows, None)
 
 
-def is_current(pair: Pair) -> bool:
+def is_current(pair: Pair, holds: Holds) -> bool:
     """Whether the listing alone shows that the row is right."""
     if pair.known is None or pair.parts.keys() & set(MARK_KINDS):
         return False
     run = pair.known.summary
-    return run.tier == pair.tier and not run.held and run.label is None
+    return run.tier == pair.tier and holds.apply(run) == run and run.label is None
 
 
-def read_entry(vault: Vault, pair: Pair) -> Entry | Marks | str:
+def read_entry(vault: Vault, pair: Pair, holds: Holds) -> Entry | Marks | str:
     """The archive's entry; or its marks, if it has no object; or what is wrong with it."""
     objects = vault.objects
     try:
@@ -88,55 +90,70 @@ def read_entry(vault: Vault, pair: Pair) -> Entry | Marks | str:
         with objects.naming(pair.run_id):
             if stored and (summary := stored.summary()).id != pair.run_id:
                 raise DamagedSnapshot(f"its object holds run {summary.id[:12]}")
-        return Entry(summary.with_marks(marks), stored.size) if stored else marks
+        return Entry(holds.apply(summary.with_marks(marks)), stored.size) if stored else marks
     except ObjectVanished:
-        return read_entry(vault, pair._replace(parts={}))
+        return read_entry(vault, pair._replace(parts={}), holds)
     except DamagedSnapshot as error:
         return str(error)
 
 
-def has_ended(run: Summary, tombstones: Tombstones, now: datetime) -> bool:
-    return run.tier_at(now) == "gone" or (not run.held and tombstones.covering(run) is not None)
+def is_rightly_gone(row: Summary, marks: Marks, tombstones: Tombstones, holds: Holds, now: datetime) -> bool:
+    """For a row without an object. A hold that is not the run's own may have come after the sweep."""
+    run = holds.apply(row.with_marks(marks))
+    return tombstones.erases(run) or (not run.held_itself and structs.replace(run, hold=None).tier_at(now) == "gone")
 
 
-def catch_up(vault: Vault, tombstones: Tombstones | None = None, *, only_new: bool = False) -> ReindexReport:
-    """An expired run that is still stored is indexed, so that the sweep deletes it. No listing shows it."""
-    report, now = ReindexReport(), vault.now()
-    tombstones = tombstones or Tombstones(vault.archive)
+def catch_up(vault: Vault, *, only_new: bool = False, leaving: Tombstone | None = None) -> ReindexReport:
+    """An expired run that is still stored is indexed, so that the sweep deletes it. No listing shows it.
+
+    `leaving` is an erasure under way, which deletes its own runs so that its receipt can name them.
+    """
+    report, now, reader = ReindexReport(), vault.now(), Reader(vault)
+    tombstones = reader.tombstones()
+    tombstones.reach_back(vault.catalog.runs.first_opened() or utc_now())
+    holds = reader.holds()
+
+    def is_erased(run: Summary) -> bool:
+        return any(tombstone != leaving for tombstone in tombstones.naming(run))
 
     def unsettled() -> Iterator[Pair]:
         for pair in pairs(vault):
             report.seen += pair.tier is not None
-            if pair.known is None or not (
-                only_new or (is_current(pair) and not tombstones.covering(pair.known.summary))
-            ):
+            if pair.known is None or not (only_new or is_current(pair, holds)) or is_erased(pair.known.summary):
                 yield pair
 
     for batch in batches(unsettled()):
         added: list[Entry] = []
         updated: list[Entry] = []
-        erased, dropped = [], []
-        for pair, found in zip(batch, vault.archive.map(lambda pair: read_entry(vault, pair), batch), strict=True):
-            if isinstance(found, str):
+        named: list[Summary] = []
+        unread, dropped = [], []
+        for pair, found in zip(
+            batch, vault.archive.map(lambda pair: read_entry(vault, pair, holds), batch), strict=True
+        ):
+            if isinstance(found, str) and _erased_by_id(pair.run_id, tombstones, holds, leaving):
+                unread.append(pair.run_id)
+            elif isinstance(found, str):
                 report.damaged[pair.run_id] = found
             elif isinstance(found, Marks):
                 if pair.known is None:
                     _remove_stray_marks(vault, pair, found, now)
-                elif has_ended(pair.known.summary.with_marks(found), tombstones, now):
+                elif is_rightly_gone(pair.known.summary, found, tombstones, holds, now):
                     dropped.append(pair.run_id)
                 elif vault.catalog.runs.get(pair.run_id):
                     report.missing.append(pair.run_id)
-            elif not found.summary.held and tombstones.covering(found.summary):
-                erased.append(pair.run_id)
+            elif is_erased(found.summary):
+                named.append(found.summary)
             elif found != pair.known:
                 (updated if pair.known else added).append(found)
         vault.index(added)
         vault.index(updated, replace=True)
+        erased = [*unread, *(run.id for run in named)]
         if vault.archive.read_only:
-            dropped += erased
-        else:
+            forget_runs(vault, erased)
+        elif erased:
+            tombstones.extend_to_descendants(named, holds.keys)
             report.damaged |= remove_runs(vault, erased, "erased")
-            report.dropped += len(erased)
+        report.dropped += sum(run_id not in report.damaged for run_id in erased)
         forget_runs(vault, dropped, "found deleted")
         tiers = {pair.run_id: pair.known.summary.tier for pair in batch if pair.known}
         if lowered := [(FOUND_DOWNGRADED, run.id) for run, _ in updated if run.tier not in ("full", tiers[run.id])]:
@@ -146,6 +163,14 @@ def catch_up(vault: Vault, tombstones: Tombstones | None = None, *, only_new: bo
         report.dropped += len(dropped)
     vault.catalog.history.set_state("archive", {_CAUGHT_UP: now.isoformat()})
     return report
+
+
+def _erased_by_id(run_id: str, tombstones: Tombstones, holds: Holds, leaving: Tombstone | None) -> bool:
+    return run_id not in holds.ids and run_id != (leaving and leaving.run_id) and tombstones.names_id(run_id)
+
+
+def catch_up_soon(vault: Vault) -> None:
+    vault.catalog.history.set_state("archive", {_CAUGHT_UP: EVER.isoformat()})
 
 
 def last_caught_up(vault: Vault) -> datetime | None:

@@ -25,7 +25,7 @@ def by_run(failures: Failures) -> dict[str, str]:
     return {run_of(key): cause for key, cause in failures.items()}
 
 
-def remove_runs(vault: Vault, run_ids: Sequence[str], action: str) -> dict[str, str]:
+def remove_runs(vault: Vault, run_ids: Sequence[str], action: str | None) -> dict[str, str]:
     """Bytes first, then rows: a run that could not be deleted stays in the catalog, and so is tried again."""
     failed: dict[str, str] = {}
     for batch in batches(run_ids):

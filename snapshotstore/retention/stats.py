@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-from snapshotstore.records.filters import RunFilter
+from snapshotstore.retention.holding import held_runs
 from snapshotstore.storage.catalog.index import TierTotal
 from snapshotstore.storage.objects import STORED_TIERS
 from snapshotstore.storage.reading import Reader
@@ -14,6 +14,8 @@ LONG_OPEN = timedelta(hours=24)
 
 
 class Stats(Struct):
+    """Records of events that were emitted outside any run are counted apart, and never as runs."""
+
     archive: str
     catalog: str
     tiers: list[TierTotal]
@@ -21,6 +23,7 @@ class Stats(Struct):
     next_due: datetime | None
     due_within_a_day: int
     overdue: int
+    overdue_event_records: int
     overdue_since: datetime | None
     running: int
     long_open: list[str]
@@ -32,18 +35,19 @@ class Stats(Struct):
 def stats(vault: Vault) -> Stats:
     runs, now = vault.catalog.runs, vault.now()
     totals = {total.tier: total for total in runs.totals()}
-    unsealed = [run for run in Reader(vault).unsealed() if not run.diagnostics or run.status != "running"]
+    unsealed = [run for run in Reader(vault).unsealed() if not run.diagnostics]
     running = [run for run in unsealed if run.status == "running"]
-    overdue = runs.count_due(now)
+    overdue, overdue_events = runs.count_due(now), runs.count_due(now, event_records=True)
     return Stats(
         archive=vault.archive.location,
         catalog=vault.catalog.database.location,
         tiers=[totals.get(tier, TierTotal(tier, 0, 0)) for tier in STORED_TIERS],
-        held=sum(1 for _ in runs.find(RunFilter(held=True), None)),
+        held=sum(not run.diagnostics for run in held_runs(vault)),
         next_due=runs.next_due(now),
         due_within_a_day=runs.count_due(now + timedelta(days=1)) - overdue,
         overdue=overdue,
-        overdue_since=runs.next_due() if overdue else None,
+        overdue_event_records=overdue_events,
+        overdue_since=runs.next_due() if overdue or overdue_events else None,
         running=len(running),
         long_open=[run.id for run in running if run.started < now - LONG_OPEN],
         waiting=[run.id for run in unsealed if run.status != "running"],

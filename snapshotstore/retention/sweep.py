@@ -3,7 +3,7 @@
 import contextlib
 import random
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from datetime import datetime, timedelta
 
 from msgspec import Struct, field
@@ -13,9 +13,9 @@ from snapshotstore.records.summary import Summary
 from snapshotstore.retention.downgrade import Change, downgrade
 from snapshotstore.retention.erasure import carry_out_tombstones
 from snapshotstore.retention.jobs import Notify, run_job
-from snapshotstore.retention.marks import refresh_entry
+from snapshotstore.retention.marks import refresh_entries
 from snapshotstore.retention.reindex import catch_up, last_caught_up
-from snapshotstore.retention.removal import BATCH
+from snapshotstore.retention.removal import BATCH, batches
 from snapshotstore.storage.reading import Reader
 from snapshotstore.storage.sealing import Sealing
 from snapshotstore.storage.vault import Vault
@@ -23,6 +23,7 @@ from snapshotstore.storage.vault import Vault
 _CATCH_UP_EVERY = timedelta(days=1)
 _LISTED = 1000
 _SHORT_BATCH = 50
+_WOULD = {"lost their decision log": "would lose their decision log"}
 
 
 class SweepReport(Struct):
@@ -61,6 +62,8 @@ class SweepReport(Struct):
             "erased": self.erased,
             "failed": len(self.failures),
         }
+        if self.dry_run:
+            counts = {_WOULD.get(what, f"would be {what}"): count for what, count in counts.items()}
         text = ", ".join(f"{count} {what}" for what, count in counts.items() if count) or "nothing was due"
         return f"{text}: {next(iter(self.failures.values()))}" if self.failures else text
 
@@ -74,30 +77,38 @@ def sweep(vault: Vault, notify: Notify, *, now: datetime | None = None, seconds:
 
 def preview(vault: Vault) -> SweepReport:
     now, report = vault.now(), SweepReport(dry_run=True)
-    held = vault.objects.held_ids()
+    holds = Reader(vault).holds()
     unsealed = [run for run in Reader(vault).unsealed() if run.status != "running"]
     report.sealed = len(unsealed)
     for batch in (unsealed, *vault.catalog.runs.due(now, BATCH)):
-        runs = [run.with_marks(vault.objects.marks(run.id)) if run.id in held else run for run in batch]
+        runs = list(map(holds.apply, batch))
         report.count([Change(run.id, run.tier, run.tier_at(now)) for run in runs if run.tier_at(now) != run.tier])
     return report
 
 
 def _sweep(vault: Vault, now: datetime, seconds: float | None) -> SweepReport:
     began, report = time.monotonic(), SweepReport()
+
+    def out_of_time() -> bool:
+        return seconds is not None and time.monotonic() - began > seconds
+
     _seal_leftovers(vault, report, now)
     vault.archive.tidy()
-    report.erased, failures = carry_out_tombstones(vault)
+    report.erased, failures = carry_out_tombstones(vault, out_of_time)
     report.failures |= failures
-    _notice_releases(vault)
+    _notice_releases(vault, out_of_time)
     if _should_catch_up(vault, now, brief=seconds is not None):
-        report.failures |= catch_up(vault, only_new=True).damaged
-    with contextlib.closing(_due_batches(vault, now, BATCH if seconds is None else _SHORT_BATCH)) as batches:
-        for batch in batches:
+        caught_up = catch_up(vault, only_new=True)
+        report.failures |= caught_up.damaged
+        if caught_up.dropped:  # the children of an erased run may have been indexed just now
+            erased, failures = carry_out_tombstones(vault, out_of_time)
+            report.erased, report.failures = report.erased + erased, report.failures | failures
+    with contextlib.closing(_due_batches(vault, now, BATCH if seconds is None else _SHORT_BATCH)) as due_runs:
+        for batch in due_runs:
             result = downgrade(vault, batch, now)
             report.count(result.changes)
             report.failures |= result.failures
-            if seconds is not None and time.monotonic() - began > seconds:
+            if out_of_time():
                 break
     vault.catalog.history.forget_log(now - vault.config.retention.log.span)
     # Erasures and releases made elsewhere show only in the archive, so it is looked at again within the interval.
@@ -127,13 +138,14 @@ def _should_catch_up(vault: Vault, now: datetime, *, brief: bool) -> bool:
     return last is None or not last <= now < last + _CATCH_UP_EVERY
 
 
-def _notice_releases(vault: Vault) -> None:
-    """A hold that another catalog released leaves this one's row without a deadline."""
+def _notice_releases(vault: Vault, out_of_time: Callable[[], bool]) -> None:
+    """A hold that another catalog released leaves this one's rows without a deadline."""
     if believed := list(vault.catalog.runs.find(RunFilter(held=True, diagnostics=True), None)):
-        held = vault.objects.held_ids()
-        for run in believed:
-            if run.id not in held:
-                refresh_entry(vault, run.id)
+        holds = Reader(vault).holds()
+        for batch in batches(run.id for run in believed if not any(holds.naming(run))):
+            refresh_entries(vault, batch)
+            if out_of_time():
+                break
 
 
 def _due_batches(vault: Vault, now: datetime, size: int) -> Generator[list[Summary], None, None]:

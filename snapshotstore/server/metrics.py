@@ -53,6 +53,7 @@ def _of_store(store: Store) -> Iterator[str]:
     yield from _family("bytes", "Stored bytes.", {tier.tier: tier.bytes for tier in stats.tiers}, "tier")
     yield from _family("held_runs", "Runs under a hold.", stats.held)
     yield from _family("overdue_runs", "Runs past a deadline that no sweep has reached.", stats.overdue)
+    yield from _family("overdue_event_records", "The same, of events outside runs.", stats.overdue_event_records)
     yield from _family("overdue_seconds", "How long the most overdue run has waited.", late)
     yield from _family("running_runs", "Open runs in this home.", stats.running)
     yield from _family("waiting_runs", "Ended runs in this home that are not yet in the archive.", len(stats.waiting))

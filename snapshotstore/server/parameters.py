@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from snapshotstore.analysis.events import EventFilter, levels_from
 from snapshotstore.errors import InvalidInput
 from snapshotstore.records.filters import RunFilter
-from snapshotstore.records.summary import STATUSES
+from snapshotstore.records.summary import STATUSES, Target
 from snapshotstore.store import Store
 
 _TIME = "An age such as 2h, or an ISO 8601 time, UTC by default."
@@ -24,6 +24,25 @@ async def _store(connection: HTTPConnection) -> Store:
 TheStore = Annotated[Store, Depends(_store)]
 RunId = Annotated[str, Path(description="A run's id, a unique prefix of it, or `last`.")]
 Level = Literal["debug", "info", "warn", "error"]
+TagPairs = Annotated[list[str] | None, Query(description="KEY=VALUE. May be repeated.")]
+
+
+def _tags(pairs: list[str] | None) -> dict[str, str]:
+    tags: dict[str, str] = {}
+    for pair in pairs or ():
+        key, equals, value = pair.partition("=")
+        if not equals or tags.setdefault(key, value) != value:
+            raise InvalidInput(f"tag {pair!r}: write KEY=VALUE, with each key once")
+    return tags
+
+
+def _group(session_id: str | None = None, tag: TagPairs = None) -> Target:
+    if session_id is None and not tag:
+        raise InvalidInput("give session_id or tag")
+    return Target(session=session_id, tags=_tags(tag))
+
+
+Group = Annotated[Target, Depends(_group)]
 
 
 def _run_filter(
@@ -34,19 +53,14 @@ def _run_filter(
     parent_run_id: str | None = None,
     correlation_id: str | None = None,
     label: str | None = None,
-    tag: Annotated[list[str] | None, Query(description="KEY=VALUE. May be repeated.")] = None,
+    tag: TagPairs = None,
     since: Annotated[str | None, Query(description=_TIME)] = None,
     until: Annotated[str | None, Query(description=_TIME)] = None,
 ) -> RunFilter:
-    tags: dict[str, str] = {}
-    for pair in tag or ():
-        key, equals, value = pair.partition("=")
-        if not equals or tags.setdefault(key, value) != value:
-            raise InvalidInput(f"tag {pair!r}: write KEY=VALUE, with each key once")
     given = {"name": name, "status": status, "label": label, "correlation_id": correlation_id}
     given |= {"session": session_id, "since": since, "until": until}
     given["parent_id"] = parent_run_id and store.reader.resolve(parent_run_id)
-    return store.filter(tags=tags, **given)
+    return store.filter(tags=_tags(tag), **given)
 
 
 Wanted = Annotated[RunFilter, Depends(_run_filter)]

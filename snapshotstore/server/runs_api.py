@@ -12,7 +12,7 @@ from snapshotstore.analysis.why import Explanation, why
 from snapshotstore.records.summary import Summary
 from snapshotstore.replay.opened import OpenedRun
 from snapshotstore.replay.timeline import StepDetail, StepLine, step_detail, timeline
-from snapshotstore.retention.marks import HoldResult
+from snapshotstore.retention.holding import HoldResult
 from snapshotstore.server.answers import answer, gives
 from snapshotstore.server.parameters import RunId, TheStore, Wanted
 from snapshotstore.server.problems import Problem
@@ -117,13 +117,13 @@ def compare(store: TheStore, run_id: RunId, other: RunId) -> Response:
 
 @router.put("/{run_id}/hold", responses=gives(HoldResult))
 def hold(store: TheStore, run_id: RunId, reason: Annotated[str | None, Body(embed=True)] = None) -> Response:
-    """Keeps the run past its deadlines. Needs the admin right."""
+    """Keeps the run and its descendants past their deadlines. Needs the admin right."""
     return answer(store.hold(store.reader.resolve(run_id), reason or None))
 
 
 @router.delete("/{run_id}/hold", responses=gives(Summary))
 def release(store: TheStore, run_id: RunId) -> Response:
-    """Ends a hold. Needs the admin right."""
+    """Ends the run's own hold. Gives 409 if it is held only through another. Needs the admin right."""
     return answer(store.release(run_id))
 
 

@@ -3,7 +3,7 @@
 from itertools import islice
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Body, Query, Response
 from msgspec import Struct, structs
 
 from snapshotstore.analysis.alerts import Alert, current_alerts
@@ -13,9 +13,10 @@ from snapshotstore.analysis.search import Hit, SearchCounts, search
 from snapshotstore.analysis.sessions import Cue, SessionView, session_view
 from snapshotstore.records.filters import RunFilter
 from snapshotstore.records.summary import Summary
+from snapshotstore.retention.holding import HoldResult, StandingHold
 from snapshotstore.retention.stats import Stats
 from snapshotstore.server.answers import answer, gives
-from snapshotstore.server.parameters import TheStore, Wanted, WantedEvents
+from snapshotstore.server.parameters import Group, TheStore, Wanted, WantedEvents
 from snapshotstore.storage.catalog.history import JobRun
 from snapshotstore.store import Store
 
@@ -77,6 +78,24 @@ def list_alerts(store: TheStore, name: str | None = None, series: bool = False, 
 def list_holds(store: TheStore, wanted: Wanted) -> Response:
     """Every held run."""
     return answer(list(store.find(structs.replace(wanted, held=True))))
+
+
+@router.get("/v1/standing-holds", responses=gives(list[StandingHold]))
+def list_standing_holds(store: TheStore) -> Response:
+    """The holds in force, on runs, sessions and tags, each with its reason."""
+    return answer(store.holds())
+
+
+@router.put("/v1/standing-holds", responses=gives(list[HoldResult]))
+def hold_group(store: TheStore, group: Group, reason: Annotated[str | None, Body(embed=True)] = None) -> Response:
+    """Keeps the present and later runs of a session or tag. Needs the admin right."""
+    return answer(store.hold(reason=reason or None, session=group.session, tags=group.tags))
+
+
+@router.delete("/v1/standing-holds", responses=gives(list[Summary]))
+def release_group(store: TheStore, group: Group) -> Response:
+    """Ends the hold on a session or tag. Needs the admin right."""
+    return answer(store.release(session=group.session, tags=group.tags))
 
 
 @router.get("/v1/stats", responses=gives(Stats))

@@ -8,6 +8,7 @@ the whole trace, so a batch for a long trace is first parked in a small unlisted
 import contextlib
 from collections import deque
 from datetime import timedelta
+from itertools import islice
 
 from snapshotstore.errors import (
     DamagedSnapshot,
@@ -17,23 +18,22 @@ from snapshotstore.errors import (
     SnapshotExpired,
     SnapshotStoreError,
 )
-from snapshotstore.formats.importers import genai
-from snapshotstore.formats.importers.common import content_id, word
+from snapshotstore.formats.importers.common import content_id
 from snapshotstore.formats.importers.otlp import Span, trace_drafts
+from snapshotstore.formats.importers.owners import owners
 from snapshotstore.records.drafts import RunDraft
 from snapshotstore.records.filters import RunFilter
 from snapshotstore.records.snapshot import Snapshot
 from snapshotstore.records.summary import Summary
 from snapshotstore.records.times import from_micros, utc_now
-from snapshotstore.retention.intake import supersede
+from snapshotstore.records.words import MAX_TAGS
+from snapshotstore.retention.intake import is_replaceable, supersede
 from snapshotstore.retention.removal import remove_runs
 from snapshotstore.server.pieces import kept_spans, marked, piece
-from snapshotstore.storage.tombstones import Tombstone, source_id, write_tombstones
+from snapshotstore.storage.tombstones import STEM, Tombstone, source_id, write_tombstones
 from snapshotstore.store import Store
 
 MOST_SPANS = 100_000
-_STEM = 20
-"""The runs that one trace makes as it grows share so many digits of their ids."""
 LONG_STEPS = 100
 _WAIT_PER_STEP, _LONGEST_WAIT = timedelta(milliseconds=20), timedelta(minutes=1)
 _WHOLE, _PARKED = "otlp-http", "parked spans"
@@ -75,13 +75,13 @@ def store_traces(store: Store, arrived: dict[str, list[Span]]) -> tuple[Refusals
     store.flush()
     spent = [run for trace_id, runs in merged.items() if trace_id not in refusals for run in runs]
     spent += [run for key, why in refusals.items() if why == _ERASED for run in _states(store, key, _PARKED)]
-    remove_runs(store.vault, [run.id for run in spent if not run.held], "merged")
+    remove_runs(store.vault, [run.id for run in spent if not run.held_itself], "merged")
     return refusals, parked
 
 
 def parked_traces(store: Store) -> dict[str, bool]:
     """The ids of the traces that have parked spans, each with whether it is time to merge them."""
-    runs = store.find(RunFilter(name=_PARKED, diagnostics=True, held=False))
+    runs = (run for run in store.find(RunFilter(name=_PARKED, diagnostics=True)) if not run.held_itself)
     trace_ids = {run.source.partition(":")[2].translate(_AS_DIGITS) for run in runs if run.source}
     return {trace_id: _resting(store, _states(store, trace_id)) is None for trace_id in trace_ids}
 
@@ -89,7 +89,7 @@ def parked_traces(store: Store) -> dict[str, bool]:
 def successor(store: Store, run_id: str) -> str | None:
     """The run that superseded this one."""
     with contextlib.suppress(SnapshotStoreError):
-        if len(run_id) > _STEM and (later := store.summary(run_id[:_STEM])).source and not later.id.startswith(run_id):
+        if len(run_id) > STEM and (later := store.summary(run_id[:STEM])).source and not later.id.startswith(run_id):
             return later.id
     return None
 
@@ -99,7 +99,8 @@ def _source(trace_id: str, kind: str = _WHOLE) -> str:
 
 
 def _stem(trace_id: str) -> str:
-    return content_id(_source(trace_id))[:_STEM]
+    """The runs that one trace makes as it grows share these digits of their ids."""
+    return content_id(_source(trace_id))[:STEM]
 
 
 def _states(store: Store, trace_id: str, kind: str = _WHOLE) -> list[Summary]:
@@ -120,7 +121,8 @@ def _park(store: Store, trace_id: str, spans: list[Span], run: Summary) -> None:
     for alone in trace_drafts(spans):
         deque(alone.steps, 0)  # spans that cannot be read are refused now, and do not spoil the merge
     draft = _placeholder(spans)
-    draft.name, draft.session, draft.tags = _PARKED, run.session or draft.session, dict(run.tags)
+    draft.name, draft.session = _PARKED, run.session or draft.session
+    draft.tags = dict(islice((run.tags | draft.tags | run.tags).items(), MAX_TAGS))
     draft.source, draft.ancestors = _source(trace_id, _PARKED), (source_id(run.source or ""), run.id)
     draft.pieces = (piece(span, store.recording.recorder.masker) for span in spans)
     store.recording.add(draft, _NO_SUMMARY)  # `store.add` would supersede the batches before it
@@ -143,7 +145,7 @@ def _next_state(
         for span, was_masked in kept_spans(snapshot) if snapshot else ():
             spans[span.span_id], masked = span, masked or was_masked
         if snapshot and run in states:
-            known, unheld = len(spans), unheld + (not run.held)
+            known, unheld = len(spans), unheld + is_replaceable(run)
     for span in arrived:
         spans.setdefault(span.span_id, span)
     if len(spans) == known and unheld < 2:
@@ -153,7 +155,7 @@ def _next_state(
     ordered = [spans[span_id] for span_id in sorted(spans)]
     draft = next(iter(trace_drafts(ordered)), None) or _placeholder(ordered)
     # From the ids alone, which masking leaves as they were, so that a repeated request makes the same run.
-    draft.id = _stem(trace_id) + content_id(sorted(spans))[_STEM:]
+    draft.id = _stem(trace_id) + content_id(sorted(spans))[STEM:]
     draft.source, draft.correlation_id = _source(trace_id), trace_id
     draft.pieces = (piece(span, store.recording.recorder.masker) for span in ordered)
     if masked:
@@ -163,10 +165,12 @@ def _next_state(
 
 def _placeholder(spans: list[Span]) -> RunDraft:
     """For a trace that so far has no model, tool or agent in it, and may never have."""
-    session = next(filter(None, (word(genai.session_of(span)) for span in spans)), None)
+    session, tags = owners(spans)
     start = min(span.start for span in spans) // 1000
     started = from_micros(start) if start else None
-    return RunDraft(name="spans", steps=(), hidden=True, session=session, started=started, imported_from="otlp")
+    return RunDraft(
+        name="spans", steps=(), hidden=True, session=session, tags=tags, started=started, imported_from="otlp"
+    )
 
 
 def _add(store: Store, drafts: list[RunDraft]) -> Refusals:
@@ -192,12 +196,10 @@ class _Erasures:
     """Keeps erased traces from coming back."""
 
     def __init__(self, store: Store) -> None:
-        self._store, tombstones = store, store.reader.tombstones().all.copy()
-        self._stems = {tombstone.run_id[:_STEM] for tombstone in tombstones if tombstone.run_id}
-        self._selectors = [tombstone for tombstone in tombstones if not tombstone.run_id]
+        self._store, self._tombstones = store, store.reader.tombstones()
 
     def check_id(self, trace_id: str) -> None:
-        if _stem(trace_id) in self._stems:
+        if self._tombstones.names_stem(_stem(trace_id)):
             raise InvalidInput(_ERASED)
 
     def check_draft(self, draft: RunDraft, states: list[Summary]) -> None:
@@ -205,10 +207,11 @@ class _Erasures:
 
         Often only the root span, which comes last, names the session. The erasure then missed the earlier spans.
         """
-        if not self._selectors or draft.started is None:
+        if draft.started is None:
             return
         facets = set(self._store.filter(session=draft.session, tags=draft.tags).facets())
-        erased = [each for each in self._selectors if draft.started <= each.at and facets.issuperset(each.parts)]
+        under_way = (each for each in self._tombstones.matching(facets) if draft.started <= each.at)
+        erased = [each for each in under_way if not self._tombstones.spares(each, draft.id or "", facets)]
         if not erased:
             return
         for run in states:

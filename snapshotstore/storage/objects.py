@@ -10,18 +10,18 @@ from typing import Any, Literal
 
 from snapshotstore.errors import ArchiveUnavailable, DamagedSnapshot
 from snapshotstore.records.jsonio import dumps, loads
-from snapshotstore.records.summary import TIERS, Hold, Label, Marks, Restamp, Tier
+from snapshotstore.records.summary import TIERS, Label, Marks, Restamp, Tier
 from snapshotstore.records.times import from_micros
 from snapshotstore.storage.archive import Archive, require_done
 from snapshotstore.storage.codec import StoredObject
 
 log = logging.getLogger("snapshotstore")
-MarkKind = Literal["hold", "label", "restamp"]
+MarkKind = Literal["label", "restamp"]
 Part = Tier | MarkKind
 STORED_TIERS = TIERS[:-1]
-MARK_KINDS: tuple[MarkKind, ...] = ("hold", "label", "restamp")
+MARK_KINDS: tuple[MarkKind, ...] = ("label", "restamp")
 CONTENT_PARTS: tuple[Part, ...] = (*STORED_TIERS, "label")
-_MARK_TYPES: dict[str, type] = {"hold": Hold, "label": Label, "restamp": Restamp}
+_MARK_TYPES: dict[str, type] = {"label": Label, "restamp": Restamp}
 _SUFFIXES: dict[Part, str] = {
     "full": ".jsonl.zst",
     "decisions": ".decisions.jsonl.zst",
@@ -41,8 +41,7 @@ class ObjectVanished(ArchiveUnavailable):
 
 
 def key_of(run_id: str, part: Part) -> str:
-    """Holds have a folder of their own, so that one short listing finds them all."""
-    return f"holds/{run_id}.json" if part == "hold" else f"runs/{run_id[0]}/{run_id}{_SUFFIXES[part]}"
+    return f"runs/{run_id[0]}/{run_id}{_SUFFIXES[part]}"
 
 
 def run_of(key: str) -> str:
@@ -113,21 +112,16 @@ class RunObjects:
                 key = f"{self.archive.location}/{key_of(run_id, kind)}"
                 raise DamagedSnapshot(f"run {run_id[:12]} has a damaged restamp; restore or delete {key}") from None
             log.warning("%s is damaged; set the %s again", key_of(run_id, kind), kind)
-            return (
-                Hold(from_micros(0), "full", "its record is damaged") if kind == "hold" else Label(from_micros(0), None)
-            )
+            return Label(from_micros(0), None)
 
     def marks(self, run_id: str, kinds: Iterable[MarkKind] = MARK_KINDS) -> Marks:
         kinds = tuple(kinds)
         found = self.archive.map(lambda kind: self.mark(run_id, kind), kinds)
         return Marks(**dict(zip(kinds, found, strict=True)))
 
-    def set_mark(self, run_id: str, kind: MarkKind, mark: Hold | Label | Restamp | None) -> None:
+    def set_mark(self, run_id: str, kind: MarkKind, mark: Label | Restamp | None) -> None:
         key = key_of(run_id, kind)
         require_done(self.archive.delete([key]) if mark is None else self.archive.write({key: dumps(mark)}))
-
-    def held_ids(self) -> set[str]:
-        return {run_of(key) for key, _ in self.archive.list("holds/") if key.endswith(".json")}
 
     def listing(self, prefix: str = "") -> Iterator[tuple[str, dict[Part, int]]]:
         """Each run whose id starts with `prefix`, in order, with the sizes of its objects."""

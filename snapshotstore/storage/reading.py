@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import heapq
 import logging
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import structs
 
 from snapshotstore.errors import AmbiguousId, DamagedSnapshot, InvalidInput, RunNotFound, SnapshotExpired
 from snapshotstore.records.body import Body
@@ -18,9 +24,10 @@ from snapshotstore.records.summarising import summarise
 from snapshotstore.records.summary import DecisionRecord, Summary
 from snapshotstore.records.times import spell_moment
 from snapshotstore.storage.codec import StoredObject
+from snapshotstore.storage.holds import Holds, Parts
 from snapshotstore.storage.journal import JournalReader
 from snapshotstore.storage.objects import STORED_TIERS, ObjectVanished
-from snapshotstore.storage.tombstones import Tombstones
+from snapshotstore.storage.tombstones import EVER, Tombstones
 from snapshotstore.storage.vault import Vault
 
 if TYPE_CHECKING:
@@ -28,6 +35,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("snapshotstore")
 _RECENT = 200
+_MANY_HOLDS = 200
+_ROOTS_REMEMBERED = 10_000
 
 
 class Journalled(NamedTuple):
@@ -41,7 +50,7 @@ class Journalled(NamedTuple):
 
 class Found(NamedTuple):
     summary: Summary
-    """With its marks. Its tier is what is stored, which may be more than is due."""
+    """With its marks and its hold. Its tier is what is stored, which may be more than is due."""
     place: StoredObject | Journalled
 
     def decisions(self) -> list[DecisionRecord]:
@@ -53,12 +62,61 @@ class Reader:
         self._vault = vault
         self._tombstones: Tombstones | None = None
         self._journal_summaries: dict[str, tuple[tuple[int, bool], Summary]] = {}
+        self._roots_opened: dict[str, datetime] = {}
+        self._many_holds = False
 
     def tombstones(self) -> Tombstones:
         known = self._tombstones
         usable = known is not None and known.archive is self._vault.archive  # a forked child has its own connection
-        self._tombstones = known.refreshed() if known and usable else Tombstones(self._vault.archive)
+        vault = self._vault
+        self._tombstones = known.refreshed() if known and usable else Tombstones(vault.archive, vault.config.hash_key)
         return self._tombstones
+
+    def holds(self, *, indexed: bool = True, archived: bool = True) -> Holds:
+        """As they are now. The arguments say where, besides the journals, to look for a run's ancestors."""
+        holds = Holds(self._vault.archive, partial(self._ancestor, indexed=indexed, archived=archived))
+        self._many_holds = len(holds) > _MANY_HOLDS
+        return holds
+
+    def _with_hold(self, run: Summary, holds: Holds | None) -> Summary:
+        if holds is None and self._many_holds:
+            holds = Holds(self._vault.archive, partial(self._ancestor, indexed=False), by_asking=True)
+        return (self.holds(indexed=False) if holds is None else holds).apply(run)
+
+    def _ancestor(self, run_id: str, *, indexed: bool, archived: bool = True) -> Summary | None:
+        vault = self._vault
+        if indexed and vault.indexed and (listed := vault.catalog.runs.get(run_id)):
+            return listed
+        with contextlib.suppress(DamagedSnapshot, ObjectVanished):  # then nobody can tell which tags it had
+            if run := self.journalled(run_id):
+                return run.summary
+            if archived and (stored := vault.objects.peek(run_id)):
+                return stored.summary()
+        return None
+
+    def dated(self, run: Summary, tombstones: Tombstones) -> Summary:
+        """A run from this home's journals, with what this host alone can tell of its order with erasures."""
+        try:
+            written = datetime.fromtimestamp(os.stat(self._vault.journals.path(run.id)).st_mtime, UTC)
+        except FileNotFoundError:  # sealed meanwhile
+            written = run.opened
+        return tombstones.dated(run, written)
+
+    def family_opened(self, run: Summary) -> datetime:
+        """A run that is not yet stored may descend from one that was erased long before it was opened."""
+        if len(self._roots_opened) > _ROOTS_REMEMBERED:
+            self._roots_opened = {}
+        known, root_id = self._roots_opened, (*run.ancestors, run.id)[0]
+        if run.imported_from:  # an import has been compared with every tombstone
+            return run.opened
+        if root_id not in known:
+            root = self._ancestor(root_id, indexed=False) if run.ancestors else run
+            known[root_id] = root.opened if root else EVER
+        return min(known[root_id], run.opened)
+
+    def _unsealed_against(self, run: Summary, tombstones: Tombstones) -> Summary:
+        tombstones.reach_back(self.family_opened(run))
+        return self.dated(run, tombstones)
 
     def journalled(self, run_id: str) -> Journalled | None:
         if (journal := self._vault.journals.open(run_id)) is None:
@@ -93,14 +151,22 @@ class Reader:
             run.with_marks(self._vault.objects.marks(run.id)) if journals.has_marks(run.id) else run
             for _, run in found.values()
         ]
+        now = self._vault.now()
+        if any(journals.has_marks(run.id) or run.tier_at(now) != "full" for run in runs):
+            runs = list(map(self.holds(indexed=False).apply, runs))
         return sorted(runs, key=lambda run: run.position, reverse=True)
 
     def locate(self, run_id: str, *, whole: bool = False) -> Found | None:
         """What is stored, whether or not it may be served. A journal is removed only after its upload."""
+        return self.locate_among(None, run_id, whole=whole)
+
+    def locate_among(self, holds: Holds | None, run_id: str, *, whole: bool = False) -> Found | None:
+        """For a caller that has listed the holds already."""
         try:
-            return self._locate(run_id, whole)
+            found = self._locate(run_id, whole)
         except ObjectVanished:
-            return self._locate(run_id, whole)
+            found = self._locate(run_id, whole)
+        return found and Found(self._with_hold(found.summary, holds), found.place)
 
     def _locate(self, run_id: str, whole: bool) -> Found | None:
         objects = self._vault.objects
@@ -124,7 +190,7 @@ class Reader:
             self._vault.confirm_archive()
             raise self._not_found(run_id)
         if self._is_erased(found):
-            raise RunNotFound(f"run {run_id[:12]} was erased; `snapstore ls` lists the runs that remain")
+            raise RunNotFound(f"run {run_id[:12]} is being erased; `snapstore ls` lists the runs that remain")
         self._vault.reminder.bring_forward(found.summary.next_deadline())
         if not overdue and found.summary.tier_at(self._vault.now()) == "gone":
             ended = spell_moment(found.summary.deadlines.summary)
@@ -132,7 +198,9 @@ class Reader:
         return found
 
     def _is_erased(self, found: Found) -> bool:
-        return not found.summary.held and self.tombstones().covering(found.summary) is not None
+        run, tombstones = found.summary, self.tombstones()
+        run = self._unsealed_against(run, tombstones) if isinstance(found.place, Journalled) else run
+        return tombstones.covering(run) is not None
 
     def _not_found(self, reference: str) -> RunNotFound:
         place = self._vault.archive.location
@@ -161,21 +229,48 @@ class Reader:
 
     def find(self, wanted: RunFilter, *, before: Position | None = None, page: int = 500) -> Iterator[Summary]:
         """Newest first. Journals are read before the catalog, so a run that is being sealed is not missed."""
-        vault, now = self._vault, self._vault.now()
-        local = [run for run in self.unsealed() if wanted.matches(run) and (not before or run.position < before)]
+        vault, now, unsealed = self._vault, self._vault.now(), self.unsealed()
+        holds, tombstones = self.holds(archived=False), self.tombstones()
+        # Rows do not know of holds that were placed elsewhere or before their run, so that condition is applied here.
+        held, wanted = wanted.held, structs.replace(wanted, held=None)
+
+        def chosen(runs: Iterable[Summary]) -> list[Summary]:
+            found = (run for run in runs if wanted.matches(run) and (not before or run.position < before))
+            return sorted(found, key=lambda run: run.position, reverse=True)
+
+        local = [holds.apply(self._unsealed_against(run, tombstones)) for run in chosen(unsealed)]
         if local:
             vault.reminder.bring_forward(min(filter(None, map(Summary.next_deadline, local)), default=None))
         seen = {run.id for run in local}
-        indexed = (run for run in vault.catalog.runs.find(wanted, now, before=before, page=page) if run.id not in seen)
+        rows: Iterable[Summary]
+        if held:
+            rows = chosen(self.under(holds, holds.all, unsealed))
+        else:
+            rows = vault.catalog.runs.find(wanted, None if holds else now, before=before, page=page)
+        indexed = filter(None, (self._held_row(run, holds, now) for run in rows if run.id not in seen))
         merged = heapq.merge(local, indexed, key=lambda run: run.position, reverse=True)
-        tombstones = self.tombstones()
-        unerased = (run for run in merged if run.held or not tombstones.covering(run))
-        return (current for run in unerased if (current := run.at(now)).tier != "gone")
+        kept = (run for run in merged if held in (None, run.held) and run.tier_at(now) != "gone")
+        return (run.at(now) for run in kept if not tombstones.covering(run))
 
-    def stored_ids(self, wanted: RunFilter) -> list[str]:
-        """Unlike `find`, also the runs that have ended and only wait for the sweep."""
-        runs = (*filter(wanted.matches, self.unsealed()), *self._vault.catalog.runs.find(wanted, None))
-        return list(dict.fromkeys(run.id for run in runs))
+    def _held_row(self, row: Summary, holds: Holds, now: datetime) -> Summary | None:
+        run = holds.apply(row)
+        if run.held and not row.held and row.tier_at(now) != row.tier:  # another host's sweep may have come first
+            try:
+                found = self.locate_among(holds, row.id)
+            except DamagedSnapshot:  # the row is all that can be shown
+                return run
+            return found and found.summary
+        return run
+
+    def under(self, holds: Holds, which: Iterable[Parts], unsealed: Iterable[Summary]) -> list[Summary]:
+        """The journalled and indexed runs that these holds reach, as stored, whether or not they may be served."""
+        which, found = set(which), {run.id: run for run in unsealed}
+        if which and self._vault.indexed:
+            runs = self._vault.catalog.runs
+            found = {run.id: run for run in runs.with_any({parts[0] for parts in which})} | found
+            heads = [run.id for run in found.values() if not which.isdisjoint(holds.naming(run))]
+            found = {run.id: run for run in runs.with_any(heads)} | found
+        return [run for run in found.values() if not which.isdisjoint(holds.naming(run))]
 
     def resolve(self, reference: str) -> str:
         """The id that a whole id, a unique prefix or "last" means."""
@@ -207,7 +302,7 @@ class Reader:
             raise RunNotFound(
                 "there are no runs yet; record or import one, or run `snapstore reindex` on a new machine"
             )
-        return max(runs, key=lambda run: (run.parent_id is None, run.created or run.started)).id
+        return max(runs, key=lambda run: (run.parent_id is None, run.opened)).id
 
 
 def open_snapshot_file(path: Path) -> Snapshot:

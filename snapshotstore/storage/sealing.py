@@ -5,6 +5,7 @@ The order is upload, index, then remove the journal: a crash leaves the journal,
 
 import contextlib
 import io
+import logging
 import tempfile
 from collections.abc import Collection, Sequence
 from typing import IO, NamedTuple
@@ -16,15 +17,18 @@ from snapshotstore.records.body import FORMAT
 from snapshotstore.records.jsonio import dumps
 from snapshotstore.records.summarising import summarise
 from snapshotstore.records.summary import Entry, Summary
-from snapshotstore.records.times import to_micros, utc_now
+from snapshotstore.records.times import to_micros
 from snapshotstore.storage.archive import Content, require_done
 from snapshotstore.storage.codec import StoredObject, write_snapshot
+from snapshotstore.storage.holds import Holds
 from snapshotstore.storage.journal import JournalReader
 from snapshotstore.storage.objects import CONTENT_PARTS, STORED_TIERS, key_of
 from snapshotstore.storage.ownership import OwnedFile
-from snapshotstore.storage.tombstones import Tombstone, Tombstones, write_tombstones
+from snapshotstore.storage.reading import Reader
+from snapshotstore.storage.tombstones import Tombstones
 from snapshotstore.storage.vault import Vault
 
+log = logging.getLogger("snapshotstore")
 BATCH = 64
 _IN_MEMORY_BYTES = 2**20
 
@@ -47,8 +51,21 @@ class _Sealed(NamedTuple):
 class Sealing:
     def __init__(self, vault: Vault) -> None:
         self._vault = vault
-        self._tombstones: Tombstones | None = None
+        self._reader = Reader(vault)
         self._uploaded: set[str] = set()
+        self._warned: set[str] = set()
+        # Each is listed when a batch first needs it.
+        self._tombstones: Tombstones | None = None
+        self._holds: Holds | None = None
+
+    def _batch_tombstones(self) -> Tombstones:
+        self._tombstones = self._tombstones or self._reader.tombstones()
+        return self._tombstones
+
+    def _batch_holds(self) -> Holds:
+        if self._holds is None:
+            self._holds = self._reader.holds(indexed=False)
+        return self._holds
 
     def seal(self, run_ids: Sequence[str], *, fresh: Collection[str] = (), adopt: bool = False) -> Outcome:
         """`fresh` runs were just closed by this process. `adopt` also takes journals meant for another archive."""
@@ -72,6 +89,7 @@ class Sealing:
         outcome: Outcome,
     ) -> None:
         vault, batch = self._vault, []
+        self._tombstones = self._holds = None
         for run_id in run_ids:
             try:
                 if sealed := self._prepare(run_id, run_id in fresh, adopt, claims, outcome):
@@ -83,12 +101,18 @@ class Sealing:
         if not batch:
             return
         vault.confirm_archive()
-        if self._tombstones is None or any(sealed.summary.id not in fresh for sealed in batch):
-            self._tombstones = Tombstones(vault.archive)
-        batch = self._upload(self._without_erased(batch, self._tombstones, outcome), outcome)
+        batch = self._upload(self._without_erased(batch, outcome), outcome)
         # An erasure writes its tombstone and then looks for runs. We upload and then look for tombstones.
-        self._tombstones = Tombstones(vault.archive)
-        batch = self._without_erased(batch, self._tombstones, outcome)
+        self._tombstones = self._holds = None
+        tombstones = self._batch_tombstones()
+        for sealed in sorted(batch, key=lambda sealed: len(sealed.summary.ancestors)):
+            tombstones.reach_back(self._reader.family_opened(sealed.summary))
+        batch = [sealed._replace(summary=self._reader.dated(sealed.summary, tombstones)) for sealed in batch]
+        batch = self._without_erased(batch, outcome)
+        # They are stored all the same: most are other people's, and a host with the key deletes the rest.
+        for warning in {str(doubt) for sealed in batch if (doubt := tombstones.doubt(sealed.summary))} - self._warned:
+            self._warned.add(warning)
+            log.warning("%s", warning)
         if vault.indexed and batch:
             vault.index([Entry(sealed.summary, sealed.size) for sealed in batch])
         for sealed in batch:
@@ -107,7 +131,7 @@ class Sealing:
             return None
         try:
             body = reader.body()
-            summary, log = summarise(body)
+            summary, decisions = summarise(body)
         except NewerFormat:
             raise
         except DamagedSnapshot:
@@ -115,6 +139,7 @@ class Sealing:
         if body.header["archive"] != vault.address and not adopt:
             outcome.foreign.append(run_id)
             return None
+        summary = self._reader.dated(summary, self._batch_tombstones())
         if not body.ending:
             _mark_interrupted(file, reader.size, summary)
             reader.measure()
@@ -122,10 +147,10 @@ class Sealing:
         out: IO[bytes] = io.BytesIO()
         if reader.size > _IN_MEMORY_BYTES:
             out = claims.enter_context(tempfile.TemporaryFile(dir=vault.journals.folder))  # noqa: SIM115
-        write_snapshot(out, body, summary, log)
+        write_snapshot(out, body, summary, decisions)
         now = vault.now()
         if not fresh or now >= summary.deadlines.full or vault.journals.has_marks(run_id):
-            summary = summary.with_marks(vault.objects.marks(run_id))
+            summary = self._batch_holds().apply(summary.with_marks(vault.objects.marks(run_id)))
         summary = summary.at(now)
         if summary.tier == "gone":
             require_done(vault.archive.delete([key_of(run_id, part) for part in CONTENT_PARTS]))
@@ -169,18 +194,16 @@ class Sealing:
                 summary.tier = "full"
         return uploaded
 
-    def _without_erased(self, batch: list[_Sealed], tombstones: Tombstones, outcome: Outcome) -> list[_Sealed]:
-        vault = self._vault
-        erased = [sealed.summary for sealed in batch if tombstones.covering(sealed.summary) and not sealed.summary.held]
-        if not erased:
+    def _without_erased(self, batch: list[_Sealed], outcome: Outcome) -> list[_Sealed]:
+        tombstones = self._batch_tombstones()
+        named = [self._batch_holds().apply(sealed.summary) for sealed in batch if tombstones.erases(sealed.summary)]
+        if not (erased := {run.id: run for run in named if tombstones.erases(run)}):
             return batch
-        # By id too, for children that were sealed before their parent got the tag.
-        unnamed = [Tombstone(utc_now(), (run.id,)) for run in erased if not tombstones.names_id(run.id)]
-        write_tombstones(vault.archive, unnamed, sorted(vault.objects.held_ids()) if unnamed else [])
-        require_done(vault.archive.delete([key_of(run.id, part) for run in erased for part in CONTENT_PARTS]))
-        for run in erased:
-            self._finish(run.id, outcome)
-        return [sealed for sealed in batch if sealed.summary not in erased]
+        tombstones.extend_to_descendants(erased.values(), self._batch_holds().keys)
+        require_done(self._vault.archive.delete([key_of(run_id, part) for run_id in erased for part in CONTENT_PARTS]))
+        for run_id in erased:
+            self._finish(run_id, outcome)
+        return [sealed for sealed in batch if sealed.summary.id not in erased]
 
     def _finish(self, run_id: str, outcome: Outcome) -> None:
         self._vault.journals.remove(run_id)

@@ -13,22 +13,6 @@ from snapshotstore.storage.tombstones import source_id
 from tests.support.traces import MANUAL, files_with, record_marked
 
 
-@pytest.fixture
-def host(make_store, tmp_path, clock):
-    config = f'[archive]\nurl = "{tmp_path}/archive"\n' + MANUAL
-    return lambda name: make_store(tmp_path / name, config, clock=clock)
-
-
-@pytest.fixture
-def here(host):
-    return host("here")
-
-
-@pytest.fixture
-def there(host):
-    return host("there")
-
-
 def archived(store, *arguments, **options):
     run_id = record_marked(store, *arguments, **options)
     store.flush()
@@ -136,7 +120,8 @@ def test_hold_and_release_by_session_or_tag_reach_other_hosts_runs(here, there):
     ids = {archived(here, session="s", tags={"case": 1}), archived(there, session="s")}
     archived(here, session="other")
     assert {result.run_id for result in here.hold(session="s")} == ids
-    assert len(here.release(tags={"case": 1})) == len(here.runs(held=True)) == 1
+    assert {run.id for run in there.release(session="s")} == ids
+    assert here.runs(held=True) == []
 
 
 def test_erasing_by_tag_takes_the_whole_family_everywhere(here, there, tmp_path):
@@ -282,9 +267,9 @@ def test_damaged_marks_neither_stop_a_deadline_nor_lift_a_hold(here, clock, tmp_
     archive = here.vault.archive
     damaged = [key_of(labelled, "label"), key_of(unreadable, "full"), *(key for key, _ in archive.list("tombstones/"))]
     archive.write(dict.fromkeys(damaged, b"junk"))
-    assert [result.whole for result in here.hold(session="s")] == [True] * 3
+    assert [here.hold(run_id).whole for run_id in (labelled, held, unreadable)] == [True] * 3
     here.release(labelled)
-    archive.write({key_of(held, "hold"): b""})
+    archive.write({f"holds/{held}.json": b""})
     clock.advance(days=40)
     here.sweep()
     assert {run_id for run_id, _ in here.vault.objects.listing()} == {held, unreadable}

@@ -203,7 +203,7 @@ def test_an_overlapping_sweep_is_skipped_and_a_dead_one_taken_over(make_store):
     script = """
 import time, snapshotstore
 from snapshotstore.retention import sweep
-sweep._notice_releases = lambda vault: (print("sweeping", flush=True), time.sleep(600))
+sweep._notice_releases = lambda *_: (print("sweeping", flush=True), time.sleep(600))
 snapshotstore.Store().sweep()
 """
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as other:

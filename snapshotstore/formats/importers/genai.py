@@ -130,10 +130,6 @@ def agent_name(span: Span) -> str:
     return string(first(span.attributes, *keys)) or span.name.removeprefix("invoke_agent ")
 
 
-def session_of(span: Span) -> Any:
-    return first(span.attributes, "gen_ai.conversation.id", "session.id", "langfuse.session.id")
-
-
 def own_input(span: Span) -> Any:
     return _typed(span, "input")
 

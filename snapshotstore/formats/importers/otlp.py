@@ -11,6 +11,7 @@ from msgspec import Struct
 from snapshotstore.errors import InvalidInput
 from snapshotstore.formats.importers import genai
 from snapshotstore.formats.importers.common import Batch, content_id, given_tags, status_of, tags_of, word
+from snapshotstore.formats.importers.owners import owners
 from snapshotstore.formats.importers.spans import ENVELOPES, Span, decode_request, json_spans
 from snapshotstore.formats.sources import Source, Unreadable
 from snapshotstore.providers.conversation import conversation_input
@@ -230,6 +231,7 @@ def _draft(nodes: list[_Node]) -> RunDraft:
     resource, ours = top.span.resource, _prefixed(top.span.attributes, "snapshotstore.")
     service = word(resource.get("service.name")) or ""
     service = "" if service.startswith("unknown_service") else service
+    session, tags = owners([top.span, *(node.span for node in sorted(nodes, key=lambda node: node.depth))])
     return RunDraft(
         id=content_id("otlp", spans),
         imported_from="otlp",
@@ -244,9 +246,9 @@ def _draft(nodes: list[_Node]) -> RunDraft:
         error=None if error == ours.get("status") else error,
         started=_moment(min((span.start for span in spans if span.start), default=0)),
         ended=_moment(max(span.end for span in spans)),
-        session=next(filter(None, map(word, map(genai.session_of, [top.span, *spans]))), None),
+        session=session,
         correlation_id=root.span.trace_id,
-        tags=tags_of(service=service) | given_tags(_prefixed(ours, "tag.")),
+        tags=given_tags(tags | tags_of(service=service) | _prefixed(ours, "tag.")),
         code_version=word(resource.get("service.version")),
         missing=("messages",) if calls and not any("messages" in call for call in calls) else (),
     )

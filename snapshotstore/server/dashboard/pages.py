@@ -109,5 +109,6 @@ def storage(request: Request, store: TheStore) -> Response:
         jobs=job_statuses(store.vault, all_jobs(store)),
         job_runs=history.job_runs(limit=25),
         log=history.log_entries(limit=25),
+        holds=store.holds(),
         held=store.runs(held=True, limit=_RUNS),
     )

@@ -1,12 +1,13 @@
 """The catalog's index of runs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from snapshotstore.records.filters import RunFilter, facets_of
+from snapshotstore.records.hashing import facet as facet_of
 from snapshotstore.records.jsonio import dumps, loads
 from snapshotstore.records.summary import Entry, Summary
 from snapshotstore.records.times import from_micros, to_micros, utc_now
@@ -25,6 +26,8 @@ class TierTotal(NamedTuple):
     tier: str
     runs: int
     bytes: int
+    event_records: int = 0
+    """Of events that were emitted outside any run. They are not among the `runs`, but their bytes are counted."""
 
 
 def _micros(moment: datetime | None) -> int | None:
@@ -36,7 +39,7 @@ def _row(entry: Entry) -> dict[str, Any]:
     return {
         "id": run.id,
         "started": to_micros(run.started),
-        "created": to_micros(run.created or run.started),
+        "created": to_micros(run.opened),
         "status": run.status,
         "diagnostics": run.diagnostics,
         "tier": run.tier,
@@ -131,6 +134,24 @@ class RunIndex:
     def with_facets(self, facets: Sequence[str]) -> Iterator[Summary]:
         return self._pages(*self._matching(facets), None, _PAGE)
 
+    def with_any(self, identities: Collection[str]) -> Iterator[Summary]:
+        """The runs that have one of these as their id, an ancestor's id or a facet, in no order."""
+        wanted, seen = sorted(identities), set[str]()
+        for start in range(0, len(wanted), _PAGE):
+            some = wanted[start : start + _PAGE]
+            facets = [int(facet_of("family", each) if len(each) == 32 else each, 16) for each in some]
+            by_id = sa.select(RUNS.c.id).where(RUNS.c.id.in_(some))
+            by_facet = sa.select(FACETS.c.run_id).where(FACETS.c.facet.in_(facets))
+            ids = sorted({row[0] for query in (by_id, by_facet) for row in self._db.rows(query)} - seen)
+            seen.update(ids)
+            for first in range(0, len(ids), _PAGE):
+                page = sa.select(*_SUMMARY).where(RUNS.c.id.in_(ids[first : first + _PAGE]))
+                yield from map(_summary, self._db.rows(page))
+
+    def first_opened(self) -> datetime | None:
+        [(micros,)] = self._db.rows(sa.select(sa.func.min(RUNS.c.created)))
+        return None if micros is None else from_micros(micros)
+
     def _matching(self, facets: Sequence[str]) -> tuple[Any, Any]:
         query = sa.select(*_SUMMARY)
         if not facets:
@@ -196,9 +217,11 @@ class RunIndex:
         [(micros,)] = self._db.rows(query.where(RUNS.c.due > to_micros(after)) if after else query)
         return None if micros is None else from_micros(micros)
 
-    def count_due(self, until: datetime) -> int:
-        return int(self._db.rows(sa.select(sa.func.count()).where(RUNS.c.due <= to_micros(until)))[0][0])
+    def count_due(self, until: datetime, *, event_records: bool = False) -> int:
+        query = sa.select(sa.func.count()).where(RUNS.c.due <= to_micros(until), RUNS.c.diagnostics == event_records)
+        return int(self._db.rows(query)[0][0])
 
     def totals(self) -> list[TierTotal]:
-        query = sa.select(RUNS.c.tier, sa.func.count(), sa.func.sum(RUNS.c.size)).group_by(RUNS.c.tier)
-        return [TierTotal(tier, runs, int(size)) for tier, runs, size in self._db.rows(query)]
+        of_events = sa.func.count(sa.case((RUNS.c.diagnostics, 1)))
+        query = sa.select(RUNS.c.tier, sa.func.count(), sa.func.sum(RUNS.c.size), of_events).group_by(RUNS.c.tier)
+        return [TierTotal(tier, rows - events, int(size), events) for tier, rows, size, events in self._db.rows(query)]

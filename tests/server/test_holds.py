@@ -1,0 +1,39 @@
+"""Holds on a tag or session, through the API, the storage page and OTLP."""
+
+from playwright.sync_api import expect
+
+from tests.server.test_ingest import AGENT, send, tool
+
+HOLDS = "/v1/standing-holds"
+
+
+def test_the_api(store, api):
+    assert api.put(f"{HOLDS}?tag=customer=42", json={"reason": "audit"}).json() == []
+    run_id = store.save("chat", [], tags={"customer": 42})
+    [hold] = api.get(HOLDS).json()
+    assert (hold["tags"], hold["reason"], hold["runs"]) == ({"customer": "42"}, "audit", 1)
+    assert api.get("/v1/holds").json()[0]["hold"]["through"]["tags"] == {"customer": "42"}
+    refused = api.delete(f"/v1/agent-runs/{run_id}/hold")
+    assert (refused.status_code, "tag customer=42" in refused.text) == (409, True)
+    assert api.delete(HOLDS).status_code == 422
+    assert [run["hold"] for run in api.delete(f"{HOLDS}?tag=customer=42").json()] == [None]
+
+
+def test_the_storage_page_lists_and_releases_a_hold(store, api, sign_in):
+    store.hold(reason="<b>audit</b>", session="a&b", tags={"customer": "4 2/#"})
+    page = sign_in(api)
+    page.goto(f"{page.address}/storage")
+    expect(page.locator("#holds tbody")).to_contain_text("session a&b and tag customer=4 2/#")
+    expect(page.locator("#holds tbody")).to_contain_text("<b>audit</b>")
+    page.click("#holds button")
+    expect(page.locator("#holds")).to_have_count(0, timeout=60_000)
+    assert store.holds() == []
+
+
+def test_a_held_users_trace_stays_one_run_as_it_grows(store, api):
+    store.hold(tags={"user": "u7"})
+    for part in (tool(2, **{"user.id": "u7"}), tool(3), AGENT):
+        assert send(api, part) == {}
+    assert [(run.tool_calls, run.held) for run in store.runs()] == [(2, True)]
+    store.release(tags={"user": "u7"})
+    assert len(store.erase(tags={"user": "u7"}).erased) == 1
