@@ -51,7 +51,8 @@ def held_through(run: Summary) -> str:
 
 def _kept(reader: Reader, holds: Holds, which: Iterable[Parts]) -> list[Summary]:
     tombstones = reader.tombstones()
-    runs = map(holds.apply, reader.under(holds, which, reader.unsealed()))
+    unsealed = [reader.dated(run, tombstones) for run in reader.unsealed()]
+    runs = map(holds.apply, reader.under(holds, which, unsealed))
     return sorted((run for run in runs if not tombstones.erases(run)), key=lambda run: run.position, reverse=True)
 
 

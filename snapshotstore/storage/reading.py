@@ -189,18 +189,16 @@ class Reader:
         if found is None:
             self._vault.confirm_archive()
             raise self._not_found(run_id)
-        if self._is_erased(found):
+        tombstones = self.tombstones()
+        if isinstance(found.place, Journalled):
+            found = found._replace(summary=self._unsealed_against(found.summary, tombstones))
+        if tombstones.covering(found.summary):
             raise RunNotFound(f"run {run_id[:12]} is being erased; `snapstore ls` lists the runs that remain")
         self._vault.reminder.bring_forward(found.summary.next_deadline())
         if not overdue and found.summary.tier_at(self._vault.now()) == "gone":
             ended = spell_moment(found.summary.deadlines.summary)
             raise RunNotFound(f"run {run_id[:12]} expired at {ended}; `snapstore ls` lists the runs that remain")
         return found
-
-    def _is_erased(self, found: Found) -> bool:
-        run, tombstones = found.summary, self.tombstones()
-        run = self._unsealed_against(run, tombstones) if isinstance(found.place, Journalled) else run
-        return tombstones.covering(run) is not None
 
     def _not_found(self, reference: str) -> RunNotFound:
         place = self._vault.archive.location

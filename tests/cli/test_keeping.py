@@ -53,7 +53,7 @@ def test_a_text_finds_and_confirms_its_run(runs, snapstore, tmp_path):
 
 def test_sweep_hold_release_and_the_log(runs, snapstore):
     assert "1 overdue" in snapstore("stats").output.replace("run ", "")
-    assert "Dry run, nothing changed: 1 downgraded" in snapstore("sweep", "--dry-run").output
+    assert "Dry run, nothing changed: 1 would be downgraded" in snapstore("sweep", "--dry-run").output
     assert "held whole" in snapstore("hold", "--tag", "customer=42", "--reason", "dispute").output
     assert "nothing was due" in snapstore("sweep").output
     assert "released" in snapstore("release", runs[0]).output

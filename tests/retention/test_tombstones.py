@@ -50,7 +50,15 @@ def test_an_erasure_takes_earlier_runs_and_keeps_later_ones(here, there, monkeyp
     check_order_is_kept(here, there)
 
 
-def test_so_does_one_in_a_bucket(make_store, minio, tmp_path, monkeypatch):
+def test_a_later_run_can_be_held_while_open_though_its_clock_is_behind(here, there, monkeypatch):
+    skew(monkeypatch, "recorder", -10)
+    here.erase(**HERS)
+    with there.run("later", **HERS) as run:
+        assert there.hold(run.id).whole
+        assert there.stats().held == 1
+
+
+def test_the_order_is_kept_in_a_bucket_too(make_store, minio, tmp_path, monkeypatch):
     config = KEY + s3_config(minio, minio.new_bucket(), MANUAL)
     skew(monkeypatch, "recorder", 10)
     check_order_is_kept(make_store(tmp_path / "a", config), make_store(tmp_path / "b", config))

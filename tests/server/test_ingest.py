@@ -214,7 +214,7 @@ def test_a_long_trace_is_not_rewritten_for_each_batch(make_store, serve, serve_c
     else:
         clock.advance(seconds=5)
     wait_until(lambda: not store.runs(name="parked spans", diagnostics=True))
-    [merged] = wait_until(lambda: len(runs := store.runs(held=False)) == 1 and runs)
+    [merged] = wait_until(lambda: [run for run in store.runs() if not run.held_itself])
     assert merged.tool_calls == last
     assert store.load(merged.id).steps[-1].masked
 
