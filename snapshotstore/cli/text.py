@@ -101,7 +101,7 @@ def fate(run: Summary, now: datetime) -> list[str]:
         lines.append(f"held since {spell_moment(run.hold.at)}{reason}")
     for part, deadline, kept in parts:
         coming = "otherwise due" if run.hold else "to be downgraded" if part == "snapshot" else "to be deleted"
-        lines.append(f"{part} {coming if kept else 'removed'} {spell_moment(deadline)} ({relative(deadline, now)})")
+        lines.append(f"{part} {coming if kept else 'expired'} {spell_moment(deadline)} ({relative(deadline, now)})")
     return lines
 
 

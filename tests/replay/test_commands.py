@@ -136,7 +136,7 @@ def test_a_downgraded_run_shows_what_remains(snapstore, make_store, days, has_lo
     runs = populate(make_store(clock=lambda: datetime.now(UTC) - timedelta(days=days)))
     for command in ("replay", "show"):
         output = snapstore(command, runs.bad).output
-        assert "Its steps were removed at" in output and "sha256:" in output and "eligibility: refund" in output
+        assert "Its steps expired at" in output and "sha256:" in output and "eligibility: refund" in output
         assert "headphones" not in output and ("Decision log" in output) == has_log
     assert strict(snapstore("replay", runs.bad, "--json").output)["steps"] is None
     assert "expired" in snapstore("replay", runs.bad, "--step", 1, code=1).output

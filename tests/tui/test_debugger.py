@@ -148,7 +148,7 @@ def test_content_leaves_the_screen_at_its_deadline(make_store, clock):
         await user.press("down", "enter")
         await user.sees("Reasoning", "headphones")
         clock.now += timedelta(hours=73)
-        await user.sees("Its steps were removed", "sha256:", without=["headphones"])
+        await user.sees("Its steps expired", "sha256:", without=["headphones"])
         await user.press("w")
         await user.sees("eligibility", "why (esc returns)")
         await user.press("f")

@@ -101,7 +101,7 @@ def test_stale_memory_through_every_tier(make_store, clock):
         shown = render(answer)
         assert (answer.basis, answer.headline, answer.decisions[0].reason) == (basis, whole.headline, "in time")
         assert writer.id[:12] in answer.headline
-        assert ("MARKER" in shown, "60 days" in shown, "were removed" in shown) == (has_context, False, True)
+        assert ("MARKER" in shown, "60 days" in shown, "steps expired" in shown) == (has_context, False, True)
         assert why(store, run.id, question="why refund").step == 2
 
 

@@ -56,7 +56,7 @@ def explain_remains(
     for name, count in run.tools.items():
         if (effect := call_effect(name, config=store.config.tools)).changes:
             steps = [first_uses[name]] if name in first_uses else []
-            answer.changes.append(Change(steps, f"{name}, called {count}×; its arguments and outcome are gone", effect))
+            answer.changes.append(Change(steps, f"{name}, called {count}×; its arguments and outcome expired", effect))
     if answer.question is not None:
         wanted = set(stems(answer.question))
         texts = {each.step: f"{each.kind} {each.choice} {each.reason or ''}" for each in choices}
@@ -65,7 +65,7 @@ def explain_remains(
         answer.step = step = best if fit else None
     answer.decisions = choices if step is None else [each for each in choices if each.step <= step][-1:]
     answer.contrast = contrast(store, run, step)
-    gone = f"The steps were removed at {spell_moment(run.deadlines.full)}, so no value can be traced"
+    gone = f"The steps expired at {spell_moment(run.deadlines.full)}, so no value can be traced"
     if log:
         answer.limits.append(f"{gone}. The decision log is kept until {spell_moment(run.deadlines.decisions)}.")
     else:
