@@ -43,12 +43,15 @@ class Archive(ABC):
         return self._write(objects, replace=replace) if objects else {}
 
     def delete(self, keys: Sequence[str]) -> Failures:
-        """Removes every version. A key that does not exist counts as deleted."""
+        """Removes every version. A key that does not exist counts as deleted.
+
+        A key under `holds/` also counts once nothing lists or reads it, since a release must not wait for a lock.
+        """
         self.require_writable()
         return self._delete(keys) if keys else {}
 
-    def tidy(self) -> None:  # noqa: B027 - only a folder has anything to tidy
-        """Removes what crashed writes left behind."""
+    def tidy(self) -> None:  # noqa: B027 - an archive may have nothing to tidy
+        """Removes what crashed writes and released holds left behind."""
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """Applies a function that uses the archive, in order, and in parallel where that helps."""

@@ -121,6 +121,48 @@ def test_a_store_that_rejects_batch_checksums_gets_single_deletes(make_store, mo
     assert objects_with(moto, bucket, "MARK") == []
 
 
+@pytest.mark.parametrize(("conflicts", "stored"), [(2, b"mine"), (99, None)])
+def test_a_conflict_is_retried_and_never_taken_for_success(make_store, moto, conflicts, stored):
+    store = make_store(config=s3_config(moto, moto.new_bucket()))
+    answer(store, "PutObject", 409, "ConditionalRequestConflict", times=conflicts)
+    failures = store.vault.archive.write({"id": b"mine"}, replace=False)
+    assert (store.vault.archive.read("id"), bool(failures)) == (stored, stored is None)
+
+
+def test_a_hold_is_released_under_a_default_retention(make_store, minio):
+    bucket = minio.new_bucket(locked=True)
+    rule = {"DefaultRetention": {"Mode": "COMPLIANCE", "Days": 1}}
+    minio.client().put_object_lock_configuration(
+        Bucket=bucket, ObjectLockConfiguration={"ObjectLockEnabled": "Enabled", "Rule": rule}
+    )
+    store = make_store(config=s3_config(minio, bucket, MANUAL))
+    run_id, archive = record_marked(store), store.vault.archive
+    store.flush()
+    for _ in range(2):
+        assert store.hold(run_id, "dispute").whole
+        assert archive.write({"holds/tags/other": b"{}"}) == {}
+        assert store.sweep().ok and store.summary(run_id).held
+        assert not store.release(run_id).held
+        assert archive.delete(["holds/tags/other"]) == archive.delete(["holds/tags/other"]) == {}
+        assert store.sweep().ok
+        assert (archive.read(key_of(run_id, "hold")), list(archive.list("holds/"))) == (None, [])
+    assert list(archive.delete([key_of(run_id, "full")])) == [key_of(run_id, "full")]
+
+
+def test_a_released_holds_record_goes_when_its_lock_ends(make_store, minio):
+    bucket, client = minio.new_bucket(locked=True), minio.client()
+    archive = make_store(config=s3_config(minio, bucket)).vault.archive
+    archive.write({"holds/released": b"reason", "holds/kept": b""})
+    target = {"Bucket": bucket, "Key": "agents/holds/released"}
+    target["VersionId"] = client.head_object(**target)["VersionId"]
+    client.put_object_legal_hold(**target, LegalHold={"Status": "ON"})
+    assert archive.delete(["holds/released"]) == {}
+    client.put_object_legal_hold(**target, LegalHold={"Status": "OFF"})
+    archive.tidy()
+    assert minio.contents(bucket) == [("agents/holds/kept", b"")]
+    assert "DeleteMarkers" not in client.list_object_versions(Bucket=bucket)
+
+
 def test_a_missing_bucket_is_named_and_the_run_waits(make_store, server, snapstore):
     store = make_store(config=s3_config(server, "not-yet", '[capture]\nexit_timeout = "0s"'))
     record_marked(store)
