@@ -23,6 +23,8 @@ from snapshotstore.storage.tombstones import Tombstones, source_id
 from snapshotstore.store import Store
 
 _RECORDS_TO_RECOGNISE = 50
+_MOST_PROBLEMS = 10_000
+_STEP_BYTES = 2**14  # only sets how often the memory is measured
 # What a record of an unforeseen shape raises, wherever an importer meets it.
 _MISSHAPEN = (AttributeError, TypeError, LookupError, ValueError, ArithmeticError, RecursionError)
 
@@ -115,7 +117,7 @@ class _Batch:
         self._threads: dict[str, _Known] = {}
         self.masker = store.recording.recorder.masker
         self._sources: dict[str, _Known | None] = {}
-        self._name = ""
+        self._name, self._problems_before = "", 0
         self._tombstones = Tombstones(store.vault.archive)
 
     def ancestors(self, thread: str) -> tuple[str, ...]:
@@ -148,6 +150,14 @@ class _Batch:
         self._queue.appendleft(Input(path, False, ancestors))
 
     def report(self, problem: Exception) -> None:
+        """For one record, after which the reading goes on."""
+        if len(self.result.problems) - self._problems_before >= _MOST_PROBLEMS:
+            raise LimitExceeded(
+                f"it has over {_MOST_PROBLEMS:,} bad records, and the rest was not read; check --format"
+            )
+        self._note(problem)
+
+    def _note(self, problem: Exception) -> None:
         self.result.problems.append(Problem(self._name, getattr(problem, "line", None), str(problem)))
 
     def withdraw(self, draft: RunDraft, problem: InvalidInput) -> None:
@@ -156,7 +166,7 @@ class _Batch:
         self._sources.pop(draft.source or "", None)
         if thread := draft.tags.get("thread"):
             self._threads[thread] = self._stored(tags={"thread": thread}) or _Known(())
-        self.report(problem)
+        self._note(problem)
 
     def _stored(self, **conditions: object) -> _Known | None:
         found = self._store.runs(limit=1, **conditions)
@@ -177,6 +187,7 @@ class _Batch:
             if key in self._done:
                 continue
             self._name = str(given.file) if isinstance(given.file, Path) else "standard input"
+            self._problems_before = len(self.result.problems)
             try:
                 with _opened(given.file) as file:
                     yield from self._file_drafts(file, given)
@@ -184,9 +195,9 @@ class _Batch:
                 self._waiting.setdefault(later.args[0], []).append(given)
                 continue
             except OSError as error:
-                self.report(InvalidInput(f"{error.strerror or error}; check the path"))
+                self._note(InvalidInput(f"{error.strerror or error}; check the path"))
             except (InvalidInput, DamagedSnapshot) as error:
-                self.report(error)
+                self._note(error)
             self._done.add(key)
             self._on_progress(len(self._done))
 
@@ -198,6 +209,7 @@ class _Batch:
         source = Source(file, given.file if isinstance(given.file, Path) else None)
         source.on_progress = lambda share: self._on_progress(len(self._done) + min(share, 1))
         with _located(source):
+            source.survey()
             name = self._recognised(source, given)
             for draft in _importer(name).drafts(source, self) if name else ():
                 draft.ancestors = (*given.ancestors, *draft.ancestors)
@@ -279,6 +291,8 @@ def _located(source: Source) -> Iterator[None]:
         yield
     except InvalidInput:
         raise
+    except MemoryError:
+        raise LimitExceeded("it needs more memory than this process may have; split it, or allow more") from None
     except _MISSHAPEN as error:
         cause = f"a record is not shaped as its format requires ({type(error).__name__}: {error}); check --format"
         raise Unreadable(cause, source.line) from error
@@ -286,4 +300,6 @@ def _located(source: Source) -> Iterator[None]:
 
 def _located_steps(steps: Iterable[StepDraft], source: Source) -> Iterator[StepDraft]:
     with _located(source):
-        yield from steps
+        for step in steps:
+            source.allowance.spend(_STEP_BYTES)
+            yield step

@@ -2,10 +2,12 @@
 
 import codecs
 import gzip
+import io
 import json
 import os
 import re
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +16,7 @@ from typing import IO, Any
 import zstandard
 
 from snapshotstore.errors import InvalidInput, LimitExceeded
+from snapshotstore.formats.allowance import Allowance
 from snapshotstore.providers.shapes import decode_json
 
 MAX_FILE_BYTES = 2 * 2**30
@@ -44,6 +47,8 @@ class Source:
         self.cut_line: int | None = None
         """The last line, if its writer has not finished it."""
         self.on_progress: Callable[[float], None] = lambda share: None
+        self.allowance = Allowance()
+        self._surveyed: int | None = None
         self._kept: list[tuple[int | None, Any]] | None = None
 
     def read_at(self, position: int, length: int) -> bytes:
@@ -67,8 +72,9 @@ class Source:
             data = self.read_at(position, _ZSTD_INPUT)
             while data:
                 frame = decompressor.decompressobj() if frame.eof else frame
-                if block := frame.decompress(data):
-                    yield block
+                unpacked = frame.decompress(data)
+                self.allowance.spend(len(unpacked))  # a frame's window can be 2 GiB
+                yield from (unpacked[start : start + _BLOCK] for start in range(0, len(unpacked), _BLOCK))
                 data = frame.unused_data if frame.eof else b""
         if not frame.eof:
             raise EOFError("it ends inside a frame")
@@ -79,19 +85,24 @@ class Source:
             return self._gunzipped
         return self._unzstded if _ZSTD_START.match(self.start) else self._stored
 
-    @cached_property
-    def length(self) -> int:
-        """Once decompressed. Measuring first refuses a damaged or oversized file before any of it is stored."""
-        length = self.size
-        if self._unpack != self._stored:
-            length = 0
+    def survey(self) -> int:
+        """One reading that refuses a damaged or oversized file before any of it is stored. Returns how far it read."""
+        if self._surveyed is None:
+            length = self.size if self.size > MAX_FILE_BYTES and self._unpack == self._stored else 0
             try:
                 for block in self._unpack():
+                    self.allowance.survey(block)
                     if (length := length + len(block)) > MAX_FILE_BYTES:
                         break
             except (EOFError, zlib.error, gzip.BadGzipFile, zstandard.ZstdError) as error:
-                raise Unreadable(f"its compressed data is cut short or damaged ({error}); copy it again") from None
-        if length > MAX_FILE_BYTES:
+                raise Unreadable(f"its compressed data is cut short or altered ({error}); copy it again") from None
+            self._surveyed = length
+        return self._surveyed
+
+    @cached_property
+    def length(self) -> int:
+        """Once decompressed."""
+        if (length := self.survey()) > MAX_FILE_BYTES:
             raise LimitExceeded(f"it holds more than the limit of {MAX_FILE_BYTES >> 30} GiB; split it")
         return length
 
@@ -107,7 +118,9 @@ class Source:
                 f"it is not JSON Lines, and is over the limit of {MAX_RECORD_BYTES >> 20} MiB for one document; "
                 "write one record on each line"
             )
-        return b"".join(self._unpack())
+        whole = io.BytesIO()
+        whole.writelines(self._unpack())
+        return whole.getvalue()
 
     def _lines(self) -> Iterator[tuple[int, bytes, bool]]:
         """Each line that is not blank, as UTF-8, with its number and whether it was ended."""
@@ -125,16 +138,19 @@ class Source:
             if not end:
                 rest += block
                 continue
-            whole, rest = bytes(rest) + block[:end], bytearray(block[end:])
-            if whole.isspace():
-                number += whole.count(b"\n")
+            if block.isspace() and not rest.strip():
+                number, rest = number + block.count(b"\n"), bytearray(block[end:])
                 continue
-            for line in whole.split(b"\n")[:-1]:
-                if line and not line.isspace():
-                    yield number, line, True
+            lines = deque(block.split(b"\n"))
+            lines[0], rest = b"".join((rest, lines[0])), bytearray(lines.pop())
+            while lines:  # A line can be large, so nothing here keeps one that it has handed out.
+                if not lines[0] or lines[0].isspace():
+                    lines.popleft()
+                else:
+                    yield number, lines.popleft(), True
                 number += 1
-        if rest.strip():
-            yield number, bytes(rest), False
+        if rest and not rest.isspace():
+            yield number, _taken(rest), False
 
     def records(self, on_error: Callable[[Unreadable], None] | None = None) -> Iterator[Any]:
         """The lines of a JSON Lines file, or its documents. With `on_error`, a bad line does not end the reading."""
@@ -147,9 +163,11 @@ class Source:
         kept: list[tuple[int | None, Any]] | None = [] if self.length <= _KEPT_BYTES else None
         first = True
         for number, line, ended in self._lines():
+            self.allowance.admit(line)
             try:
                 record = decode_json(line)
             except (ValueError, RecursionError) as error:
+                line = b""
                 if first and not self._has_lines():
                     self._kept = [(None, document) for document in self._documents()]
                     yield from self._kept
@@ -162,7 +180,7 @@ class Source:
                 kept = None
                 on_error(_not_json(error, number))
                 continue
-            first = False
+            first, line = False, b""
             if kept is not None:
                 kept.append((number, record))
             yield number, record
@@ -175,7 +193,7 @@ class Source:
         return second.startswith(b'{"') and second.endswith(b"}") and not first.startswith(b"[")
 
     def _documents(self) -> Iterator[Any]:
-        data = self.read()
+        self.allowance.admit(data := self.read())
         try:
             yield decode_json(data)
         except (ValueError, RecursionError):
@@ -190,6 +208,12 @@ class Source:
                 raise _not_json(error, data.count(b"\n", 0, error.start) + 1) from None
             except (ValueError, RecursionError) as error:
                 raise _not_json(error, None) from None
+
+
+def _taken(buffer: bytearray) -> bytes:
+    data = bytes(buffer)
+    buffer.clear()
+    return data
 
 
 def _not_json(error: Exception, line: int | None) -> Unreadable:
