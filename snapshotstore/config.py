@@ -1,7 +1,9 @@
 """The configuration's keys, their defaults and what each accepts. config.example.toml describes them."""
 
+import os
 import re
 from datetime import timedelta
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct, field
@@ -39,10 +41,23 @@ class ArchiveConfig(Section, frozen=True):
             raise ValueError("url must be a folder or s3://bucket/prefix")
         if self.endpoint_url and not re.match(r"https?://[^/\s]+", self.endpoint_url):
             raise ValueError("endpoint_url must start with http:// or https://")
-        if self.endpoint_url and not (self.url or "").startswith("s3://"):
-            raise ValueError('endpoint_url needs url = "s3://bucket/prefix" beside it')
+        for name in ("endpoint_url", "kms_key_id"):
+            if getattr(self, name) and not (self.url or "").startswith("s3://"):
+                raise ValueError(f'{name} needs url = "s3://bucket/prefix" beside it; it does nothing for a folder')
+        if re.match(r"s3://[^/]+--xa?-s3(/|$)", self.url or ""):
+            raise ValueError("url names a directory bucket, which lists keys in no order; use a general purpose bucket")
         if not self.timeout:
             raise ValueError("timeout must be longer than 0s")
+
+    @property
+    def folder(self) -> Path | None:
+        """The folder that `url` names, if it names one."""
+        url = (self.url or "").removeprefix("file://").rstrip("/")
+        return Path(os.path.expanduser(url)).absolute() if url and not url.startswith("s3://") else None
+
+
+POSTGRES_URL = re.compile(r"(?P<login>[\w+]+://(?:[^:/]*(?::[^@]*)?@)?)(?P<hosts>[^/?@]*)(?P<rest>(/[^?@]*)?(\?.*)?)")
+POSTGRES_HOST = re.compile(r"(?:\[(?P<address>.*)]|(?P<name>[^:]*))(?::(?P<port>\d*))?")
 
 
 class CatalogConfig(Section, frozen=True):
@@ -51,7 +66,12 @@ class CatalogConfig(Section, frozen=True):
     def __post_init__(self) -> None:
         if self.url and not re.match(r"postgres(ql(\+psycopg)?)?://|sqlite:///(?!:memory:).", self.url):
             raise ValueError("url must start with postgresql:// or be sqlite:///PATH")
-        if self.url and not re.match(r"sqlite|\w+(\+\w+)?://(.*@)?(\[.*]|[^:/]*)(:\d*)?([/?]|$)", self.url):
+        if not self.url or self.url.startswith("sqlite"):
+            return
+        # No message quotes the URL: when it is misread, any part of it may be the password.
+        if not (parts := POSTGRES_URL.fullmatch(self.url)):
+            raise ValueError("url has a stray @; in a password or a database's name, write it as %40")
+        if not all(map(POSTGRES_HOST.fullmatch, parts["hosts"].split(","))):
             raise ValueError("url has a port that is not a number")
 
 

@@ -44,6 +44,8 @@ def check(vault: Vault, notify: Notify, *, full: bool = False, repair: bool = Fa
     if not repair or report.ok:
         return report
     vault.archive.require_writable()
+    if vault.is_short_of_room():
+        sweep(vault, notify)
     Sealing(vault).seal(vault.journals.ids(), adopt=True)
     catch_up(vault)
     sweep(vault, notify)

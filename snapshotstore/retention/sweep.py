@@ -92,6 +92,18 @@ def _sweep(vault: Vault, now: datetime, seconds: float | None) -> SweepReport:
     def out_of_time() -> bool:
         return seconds is not None and time.monotonic() - began > seconds
 
+    def carry_out_deadlines() -> None:
+        with contextlib.closing(_due_batches(vault, now, BATCH if seconds is None else _SHORT_BATCH)) as due_runs:
+            for batch in due_runs:
+                result = downgrade(vault, batch, now)
+                report.count(result.changes)
+                report.failures |= result.failures
+                if out_of_time():
+                    break
+
+    if vault.is_short_of_room():  # Sealing and catching up take room, so what frees it goes first.
+        carry_out_deadlines()
+        report.failures.clear()  # they are tried again below
     _seal_leftovers(vault, report, now)
     vault.archive.tidy()
     report.erased, failures = carry_out_tombstones(vault, out_of_time)
@@ -103,13 +115,7 @@ def _sweep(vault: Vault, now: datetime, seconds: float | None) -> SweepReport:
         if caught_up.dropped:  # the children of an erased run may have been indexed just now
             erased, failures = carry_out_tombstones(vault, out_of_time)
             report.erased, report.failures = report.erased + erased, report.failures | failures
-    with contextlib.closing(_due_batches(vault, now, BATCH if seconds is None else _SHORT_BATCH)) as due_runs:
-        for batch in due_runs:
-            result = downgrade(vault, batch, now)
-            report.count(result.changes)
-            report.failures |= result.failures
-            if out_of_time():
-                break
+    carry_out_deadlines()
     vault.catalog.history.forget_log(now - vault.config.retention.log.span)
     # Erasures and releases made elsewhere show only in the archive, so it is looked at again within the interval.
     due = vault.catalog.runs.next_due(now if report.failures else None)

@@ -19,6 +19,7 @@ from snapshotstore.storage.archive import Archive
 from snapshotstore.storage.journal import Journals
 from snapshotstore.storage.locks import fork_gate
 from snapshotstore.storage.reminder import Reminder
+from snapshotstore.storage.reserve import RESERVE_NAME, Reserve
 
 if TYPE_CHECKING:
     from snapshotstore.storage.catalog import Catalog, Database
@@ -27,11 +28,9 @@ if TYPE_CHECKING:
 
 def prepare_home(home: Path, config: Config, *, ephemeral: bool) -> Path:
     if ephemeral:
-        import tempfile
+        from snapshotstore.storage.ephemeral import ephemeral_home
 
-        if not config.archive.url:
-            raise ConfigError("an ephemeral store keeps nothing itself; set archive.url (SNAPSTORE_ARCHIVE_URL)")
-        return Path(tempfile.mkdtemp(prefix="snapstore-"))
+        return ephemeral_home(config.archive)
     try:
         # What is made inside is private too, in case the folder was there already and is not.
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -45,19 +44,30 @@ def prepare_home(home: Path, config: Config, *, ephemeral: bool) -> Path:
     return home
 
 
+def _device(folder: Path) -> int:
+    """The disk that a folder is on, or would be made on."""
+    return next(os.stat(each).st_dev for each in (folder, *folder.parents) if os.path.exists(each))
+
+
 class Vault:
     def __init__(self, home: Path, config: Config, clock: Clock, *, indexed: bool = True) -> None:
         self.home, self.config, self._clock, self.indexed = home, config, clock, indexed
         self.journals = Journals(home / "journals")
         self.reminder = Reminder(home / "next-sweep", config.retention.interval.span)
-        url = (config.archive.url or "").removeprefix("file://").rstrip("/")
-        self._folder = None if url.startswith("s3://") else Path(os.path.expanduser(url or home / "archive")).absolute()
+        url = (config.archive.url or "").rstrip("/")
+        self._folder = config.archive.folder if url else home / "archive"
         # Journals name their archive by its address, which is known without asking it. A home can be moved.
         self.address = "home" if self._folder == home / "archive" else facet("archive", str(self._folder or url))
         self._objects: RunObjects | None = None
         self._catalog: Catalog | None = None
         self._identity: str | None = None
         self._opening = threading.Lock()
+        self.reserves: dict[int, Reserve] = {}
+        """One for each disk that the archive or the catalog is on."""
+        if not indexed:
+            from snapshotstore.storage.ephemeral import Tenancy
+
+            self._tenancy = Tenancy(home)
 
     def now(self) -> datetime:
         return self._clock()
@@ -80,13 +90,28 @@ class Vault:
         if self._folder:
             from snapshotstore.storage.folder import FolderArchive
 
-            archive = FolderArchive(self._folder)
+            archive = FolderArchive(self._folder, self._reserve(self._folder))
         else:
             from snapshotstore.storage.s3 import S3Archive
 
             archive = S3Archive(self.config.archive)
         archive.read_only = self.config.read_only
         return archive
+
+    def _reserve(self, folder: Path) -> Reserve | None:
+        if not self.indexed or self.config.read_only:
+            return None
+        device = _device(folder)
+        path = (self.home if device == _device(self.home) else folder) / RESERVE_NAME
+        return self.reserves.setdefault(device, Reserve(path, self._shrink_catalog))
+
+    def is_short_of_room(self) -> bool:
+        return any(reserve.is_tight() for reserve in self.reserves.values())
+
+    def _shrink_catalog(self) -> None:
+        # If this fails, the write that needed the room reports the full disk.
+        with contextlib.suppress(CatalogUnavailable), contextlib.closing(self.open_database()) as database:
+            database.drop_spare_indexes()
 
     @property
     def catalog(self) -> Catalog:
@@ -108,7 +133,8 @@ class Vault:
 
         url = self.config.catalog.url
         # A read-only store may still keep an index of its own, in its own home.
-        return Database(url or f"sqlite:///{self.home / 'catalog.db'}", read_only=self.config.read_only and bool(url))
+        read_only = self.config.read_only and bool(url)
+        return Database(url or f"sqlite:///{self.home / 'catalog.db'}", read_only=read_only, reserve_for=self._reserve)
 
     def _open_catalog(self) -> Catalog:
         database = self.open_database()
@@ -152,8 +178,6 @@ class Vault:
         if catalog:
             catalog.database.close(forked=forked)
         if not self.indexed and not forked:
-            with contextlib.suppress(OSError):  # an ephemeral home goes, unless journals wait in it
-                for folder in filter(Path.exists, (self.journals.folder, self.home)):
-                    folder.rmdir()
+            self._tenancy.leave(self.journals.folder)
         if forked:
             self._objects, self._opening = None, threading.Lock()

@@ -184,3 +184,37 @@ class Postgres(Server):
         name = f"catalog_{uuid.uuid4().hex[:12]}"
         self.execute(self.url(), f"CREATE DATABASE {name}")
         return self.url(name)
+
+
+class PgBouncer(Server):
+    """In transaction mode, and handing each transaction to the next server session in turn."""
+
+    def __init__(self, postgres, pool_size=3):
+        search = os.pathsep.join([os.environ["PATH"], "/usr/sbin"])
+        self.program = shutil.which("pgbouncer", path=search) or unavailable("PgBouncer")
+        super().__init__()
+        self.postgres, self.user = postgres, postgres.user
+        settings = {
+            "listen_addr": "127.0.0.1",
+            "listen_port": self.port,
+            "unix_socket_dir": "",
+            "auth_type": "any",
+            "pool_mode": "transaction",
+            "default_pool_size": pool_size,
+            "server_round_robin": 1,
+            "query_wait_timeout": 20,
+        }
+        lines = ["[databases]", f"* = host=127.0.0.1 port={postgres.port} user=postgres", "[pgbouncer]"]
+        lines += [f"{name} = {value}" for name, value in settings.items()]
+        (self.folder / "pgbouncer.ini").write_text("\n".join(lines) + "\n")
+        if self.user:
+            shutil.chown(self.folder, self.user)
+
+    def command(self):
+        return [self.program, "pgbouncer.ini"]
+
+    def pooled(self, url):
+        return url.replace(f":{self.postgres.port}/", f":{self.port}/")
+
+    def probe(self):
+        self.postgres.execute(self.pooled(self.postgres.url()), "SELECT 1")

@@ -2,34 +2,45 @@
 
 import contextlib
 import os
+import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import sqlalchemy as sa
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
+from snapshotstore.config import POSTGRES_HOST, POSTGRES_URL
 from snapshotstore.errors import CatalogUnavailable, MissingExtra, ReadOnlyStore
 from snapshotstore.records.hashing import facet
+from snapshotstore.storage.catalog.full_disk import SPARE_INDEXES, drop_spare_indexes, with_room
 from snapshotstore.storage.catalog.tables import REVISION, VERSION_TABLE
 from snapshotstore.storage.locks import exclusive, fork_gate
+from snapshotstore.storage.reserve import Reserve
 
 _BUSY_SECONDS = 30
 _POSTGRES_OPTIONS = {"connect_timeout": 5, "keepalives_idle": 30, "tcp_user_timeout": 30_000}
+# A lock's transaction is idle for as long as its job runs. The second setting came with PostgreSQL 17.
+_NO_TIMEOUTS = sa.text(
+    "SELECT set_config(name, '0', true) FROM pg_settings"
+    " WHERE name IN ('idle_in_transaction_session_timeout', 'transaction_timeout')"
+)
 
 
 class Database:
-    def __init__(self, url: str, *, read_only: bool = False) -> None:
+    def __init__(
+        self, url: str, *, read_only: bool = False, reserve_for: Callable[[Path], Reserve | None] = lambda folder: None
+    ) -> None:
         self.read_only = read_only
         self.file = Path(url.removeprefix("sqlite:///")).absolute() if url.startswith("sqlite") else None
         self.location = str(self.file or "the configured URL")
         with self._reporting(), fork_gate:
             self.engine = self._sqlite(self.file) if self.file else self._postgres(url)
+            self._reserve = reserve_for(self.file.parent) if self.file else None
 
     def _sqlite(self, file: Path) -> sa.Engine:
-        import sqlite3
-
         if not self.read_only:
             file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             # Closing a descriptor would drop the locks that another store in this process holds on the file.
@@ -43,6 +54,7 @@ class Database:
             )
             # With the default rollback journal, deleted text is overwritten and its pages are given back at once.
             connection.execute("PRAGMA secure_delete = ON")
+            connection.execute("PRAGMA fullfsync = ON")  # on macOS a plain sync stops at the drive's cache
             if not self.read_only and not file.stat().st_size:
                 connection.execute("PRAGMA auto_vacuum = FULL")
             return connection
@@ -50,13 +62,13 @@ class Database:
         return sa.create_engine("sqlite://", creator=connect, poolclass=sa.QueuePool, hide_parameters=True)
 
     def _postgres(self, url: str) -> sa.Engine:
-        parsed = sa.make_url(url).set(drivername="postgresql+psycopg")
-        self.location = parsed.set(drivername="postgresql", query={}).render_as_string(hide_password=True)
+        parsed, self.location = _parse_postgres(url)
         options = {name: value for name, value in _POSTGRES_OPTIONS.items() if name not in parsed.query}
         try:
             return sa.create_engine(
                 parsed,
-                connect_args=options,
+                # Behind a pooler, the next transaction may reach a server session that never prepared the statement.
+                connect_args=options | {"prepare_threshold": None},
                 pool_pre_ping=True,
                 hide_parameters=True,
                 execution_options={"postgresql_readonly": True} if self.read_only else {},
@@ -68,7 +80,7 @@ class Database:
     def _reporting(self) -> Iterator[None]:
         try:
             yield
-        except (SQLAlchemyError, OSError) as error:
+        except (SQLAlchemyError, sqlite3.Error, OSError) as error:
             cause = str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
             damaged = "malformed" in cause or "not a database" in cause
             fix = "delete it and run `snapstore reindex`" if damaged else "check catalog.url, the server and its disk"
@@ -88,10 +100,36 @@ class Database:
         while True:
             with self.reading() as connection:
                 if not self.file or self._begin(connection, last_try=time.monotonic() > deadline):
-                    yield connection
+                    with self._room(connection):
+                        yield connection
                     connection.commit()
                     return
             time.sleep(0.005)
+
+    def _room(self, connection: sa.Connection) -> contextlib.AbstractContextManager[None]:
+        if self.file and (reserve := self._reserve):
+            reserve.top_up()
+            if reserve.is_tight():
+                return with_room(_driver(connection), self.file, reserve)
+        return contextlib.nullcontext()
+
+    def drop_spare_indexes(self) -> None:
+        """Frees a little room on a full disk."""
+        if self._reserve and self._reserve.is_tight() and self._missing_indexes() != SPARE_INDEXES.keys():
+            with self.writing() as connection:
+                drop_spare_indexes(_driver(connection))
+
+    def restore_indexes(self) -> None:
+        """Builds those that a full disk cost, once there is room for them several times over."""
+        if not (self.file and self._reserve and (missing := self._missing_indexes())):
+            return
+        if self._reserve.free() > 3 * self.file.stat().st_size:
+            with self.writing() as connection:
+                for name in missing:
+                    SPARE_INDEXES[name].create(connection, checkfirst=True)
+
+    def _missing_indexes(self) -> set[str]:
+        return SPARE_INDEXES.keys() - {name for (name,) in self.rows(sa.text("SELECT name FROM sqlite_master"))}
 
     @staticmethod
     def _begin(connection: sa.Connection, *, last_try: bool) -> bool:
@@ -124,16 +162,19 @@ class Database:
                     got = stack.enter_context(exclusive(self.file.with_name(f"{self.file.name}.{name}.lock")))
                 yield got
             return
-        key = _lock_key(name)
         with self._reporting():
-            connection = self.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+            connection = self.engine.connect().execution_options(isolation_level="READ COMMITTED")
         try:
+            # The lock is a transaction's, because a pooler passes a session and its locks on to other clients.
             with self._reporting():
-                got = bool(connection.scalar(sa.select(sa.func.pg_try_advisory_lock(key))))
+                if got := bool(connection.scalar(sa.select(sa.func.pg_try_advisory_xact_lock(_lock_key(name))))):
+                    connection.execute(_NO_TIMEOUTS)
+                else:
+                    connection.rollback()
             yield got
         finally:
-            with contextlib.suppress(SQLAlchemyError), connection:
-                connection.execute(sa.select(sa.func.pg_advisory_unlock_all()))
+            with contextlib.suppress(SQLAlchemyError), connection:  # a lost connection has ended the lock already
+                connection.rollback()
 
     def revision(self) -> str | None:
         with self.reading() as connection:
@@ -145,6 +186,7 @@ class Database:
         """Migrates SQLite and an empty PostgreSQL. A schema that a team shares changes only on request."""
         revision = self.revision()
         if revision == REVISION:
+            self.restore_indexes()
             return
         if revision is not None and revision < REVISION and not self.file:
             raise CatalogUnavailable(f"the catalog {self.location} has an older schema; run `snapstore migrate`")
@@ -164,6 +206,29 @@ class Database:
     def close(self, *, forked: bool = False) -> None:
         """A forked child drops its parent's connections without ending them."""
         self.engine.dispose(close=not forked)
+
+
+def _driver(connection: sa.Connection) -> Any:
+    return connection.connection.driver_connection
+
+
+def _parse_postgres(url: str) -> tuple[sa.URL, str]:
+    """The URL for SQLAlchemy, which takes several hosts only in the query, and a name for it without the password."""
+    parts = POSTGRES_URL.fullmatch(url)
+    assert parts, "the configuration has checked it"
+    hosts = [host for host in map(POSTGRES_HOST.fullmatch, parts["hosts"].split(",")) if host]
+    parsed = sa.make_url(parts["login"] + parts["rest"])
+    in_address = {
+        "host": ",".join(host["address"] or unquote(host["name"] or "") for host in hosts),
+        "port": ",".join(host["port"] or "" for host in hosts),
+    }
+    if "host" not in parsed.query and len(hosts) > 1:
+        parsed = parsed.update_query_dict(in_address)
+    else:
+        parsed = parsed.set(host=in_address["host"] or None, port=int(hosts[0]["port"] or 0) or None)
+    place = parts["hosts"] or ",".join(parsed.normalized_query.get("host", ()))
+    user = f"{parsed.username}@" if parsed.username else ""
+    return parsed.set(drivername="postgresql+psycopg"), f"postgresql://{user}{place}/{parsed.database or ''}"
 
 
 def _lock_key(name: str) -> sa.ColumnElement[int]:
