@@ -145,7 +145,7 @@ def test_a_hold_is_released_under_a_default_retention(make_store, minio):
         assert not store.release(run_id).held
         assert archive.delete(["holds/tags/other"]) == archive.delete(["holds/tags/other"]) == {}
         assert store.sweep().ok
-        assert (archive.read(key_of(run_id, "hold")), list(archive.list("holds/"))) == (None, [])
+        assert (archive.read(f"holds/{run_id}.json"), list(archive.list("holds/"))) == (None, [])
     assert list(archive.delete([key_of(run_id, "full")])) == [key_of(run_id, "full")]
 
 
