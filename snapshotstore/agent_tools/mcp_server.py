@@ -20,21 +20,33 @@ _INSTRUCTIONS = (
 
 def create_server(tools: AgentTools) -> Server[Any]:
     """The low-level server, since the schemas and the checking of arguments are those of every other interface."""
-    reading = types.ToolAnnotations(read_only_hint=True, open_world_hint=False)
+    # Results are built from their names on the wire, which are the same in mcp 1 and 2.
+    reading = {"readOnlyHint": True, "openWorldHint": False}
 
-    async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
+    async def list_tools(*_: Any) -> types.ListToolsResult:
         listed = [
-            types.Tool(name=name, description=description(name), input_schema=input_schema(name), annotations=reading)
+            {"name": name, "description": description(name), "inputSchema": input_schema(name), "annotations": reading}
             for name in TOOL_NAMES
         ]
-        return types.ListToolsResult(tools=listed)
+        return types.ListToolsResult.model_validate({"tools": listed})
 
-    async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
-        answer = await anyio.to_thread.run_sync(tools.answer, params.name, params.arguments)
-        return types.CallToolResult(content=[types.TextContent(text=to_json(answer))], is_error="error" in answer)
+    async def call_tool(name: str, arguments: Any) -> types.CallToolResult:
+        answer = await anyio.to_thread.run_sync(tools.answer, name, arguments)
+        content = [{"type": "text", "text": to_json(answer)}]
+        return types.CallToolResult.model_validate({"content": content, "isError": "error" in answer})
 
     about: dict[str, Any] = {"version": version("snapshotstore"), "instructions": _INSTRUCTIONS}
-    return Server("snapshotstore", on_list_tools=list_tools, on_call_tool=call_tool, **about)
+    if not hasattr(Server, "call_tool"):
+        return Server(
+            "snapshotstore",
+            on_list_tools=list_tools,
+            on_call_tool=lambda _, params: call_tool(params.name, params.arguments),
+            **about,
+        )
+    server: Any = Server("snapshotstore", **about)  # mcp 1 takes its handlers through decorators
+    server.list_tools()(lambda: list_tools())
+    server.call_tool(validate_input=False)(call_tool)
+    return server  # type: ignore[no-any-return]
 
 
 def serve(tools: AgentTools) -> None:

@@ -1,14 +1,12 @@
 import json
-import os
-import sys
 
 import anyio
 import jsonschema
 import pytest
-from mcp import Client, StdioServerParameters
 
 from snapshotstore.agent_tools import TOOL_NAMES, AgentTools, anthropic_tools, openai_tools
 from snapshotstore.errors import InvalidInput
+from tests.support.mcp_versions import MODES, connect, wire
 
 
 def refund(store, session, marker, version="v1", status="success"):
@@ -170,22 +168,21 @@ def test_schemas_suit_the_providers_own_types():
         jsonschema.validate(given, anthropic_tools()[TOOL_NAMES.index(name)]["input_schema"])
 
 
-@pytest.mark.parametrize("mode", ["auto", "legacy"])
+@pytest.mark.parametrize("mode", MODES)
 def test_the_official_client_against_the_real_server(runs, mode):
     command = ["-m", "snapshotstore", "mcp", "--session", "mine"]
 
     async def talk():
-        server = StdioServerParameters(command=sys.executable, args=command, env=dict(os.environ))
-        async with Client(server, mode=mode) as client:
+        async with connect(command, mode) as client:
             listed = (await client.list_tools()).tools
             assert [tool.name for tool in listed] == list(TOOL_NAMES)
-            assert all(tool.annotations.read_only_hint for tool in listed)
+            assert all(wire(tool)["annotations"]["readOnlyHint"] for tool in listed)
             for name, given in every_call(runs["mine"], "mine"):
                 result = await client.call_tool(name, given)
-                assert result.is_error == (name == "diff_runs"), result
+                assert wire(result)["isError"] == (name == "diff_runs"), result
                 assert json.loads(result.content[0].text) and "theirs" not in result.content[0].text
             refused = await client.call_tool("explain_step", {"run_id": runs["theirs"]})
-            assert refused.is_error and "in this session" in refused.content[0].text
+            assert wire(refused)["isError"] and "in this session" in refused.content[0].text
 
     anyio.run(talk)
 

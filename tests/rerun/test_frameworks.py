@@ -1,10 +1,12 @@
 """The less usual ways in which frameworks run tools."""
 
+import asyncio
 import sys
+from typing import Annotated, Any
 
 import pytest
 
-from snapshotstore import rerun
+from snapshotstore import fork, rerun
 from tests.rerun.provider import say, support
 from tests.rerun.test_mcp import SERVER
 
@@ -98,3 +100,23 @@ def test_langchain_tool_class_called_async(store, record):
         return await GetOrder().ainvoke({"order_id": 7})
 
     assert reruns(store, record(agent), agent).arguments == {"order_id": 7}
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_langchain_tool_keeps_only_what_the_model_passed(is_async, store, record):
+    from langchain_core.runnables import RunnableConfig
+    from langchain_core.tools import InjectedToolArg, tool
+
+    def get_order(order_id: int, database: Annotated[Any, InjectedToolArg], config: RunnableConfig) -> str:
+        """Looks up an order."""
+        ran.append(order_id)
+        return "late"
+
+    def agent(order_id=7):
+        given, wrapped = {"order_id": order_id, "database": object()}, tool(get_order)
+        return asyncio.run(wrapped.ainvoke(given)) if is_async else wrapped.invoke(given)
+
+    snapshot = record(agent)
+    assert reruns(store, snapshot, agent).arguments == {"order_id": 7} and not snapshot.summary.incomplete
+    assert rerun(store, snapshot.id, lambda: agent(8)).divergence.step == 1
+    assert fork(store, snapshot.id, agent, at=1, result="lost").output == "lost" and ran == [7]

@@ -2,8 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from snapshotstore.capture.instrument import frameworks, mcp_client, sdks, transport
-from snapshotstore.capture.instrument.hooks import settings, when_imported
+from snapshotstore.capture.instrument import aiohttp_client, frameworks, httpx_client, mcp_client, retries
+from snapshotstore.capture.instrument.hooks import settings
+from snapshotstore.capture.instrument.importing import when_imported
 
 if TYPE_CHECKING:
     from snapshotstore.store import Store
@@ -30,6 +31,6 @@ def install() -> None:
     with settings.lock:
         if not settings.installed:
             settings.installed = True
-            for part in (transport, sdks, frameworks, mcp_client):
-                for module, patch in part.PATCHES.items():
-                    when_imported(module, patch)
+            for part in (httpx_client, aiohttp_client, retries, frameworks, mcp_client):
+                for hook in part.HOOKS:
+                    when_imported(hook.module, hook.apply)

@@ -1,11 +1,11 @@
 """One model call over HTTP, as a step."""
 
-import contextlib
 from collections.abc import Iterator
 from typing import Any
 
 from snapshotstore.capture.directing import UNSPENT
 from snapshotstore.capture.instrument.echoes import mask_echoed_keys
+from snapshotstore.capture.instrument.http import Head, Request
 from snapshotstore.capture.instrument.traffic import traffic_of
 from snapshotstore.capture.run import Run
 from snapshotstore.capture.watchers import innermost
@@ -19,7 +19,6 @@ from snapshotstore.records.packing import MASKED, Packer, Prepacked
 
 _KEPT_HEADERS = ("content-type", "x-should-retry", "retry-after", "location", "x-request-id", "request-id")
 _BATCH_BYTES = 2**14
-_HEADERS = {name.encode(): name for name in (*_KEPT_HEADERS, "content-encoding")}
 
 
 def describe(api: Api, url: str, body: Json) -> Fields:
@@ -39,13 +38,13 @@ def describe(api: Api, url: str, body: Json) -> Fields:
 class Exchange:
     """Bytes are only gathered while they flow to the agent, and are read when the call ends."""
 
-    def __init__(self, run: Run, api: Api, fields: Fields, library: Any, request: Any, replayed: int | None) -> None:
-        self._run, self._api, self._library, self._http = run, api, library, dict(fields["http"])
+    def __init__(self, run: Run, api: Api, fields: Fields, request: Request, replayed: int | None) -> None:
+        self._run, self._api, self._http = run, api, dict(fields["http"])
         self._params, self._request = fields["params"], request
         self._extra: Fields = {"replayed": replayed} if replayed else {}
         self._chunks: list[tuple[float, bytes]] = []
         self._tool_calls: list[ToolCall] = []
-        self._encoding: str | None = None
+        self._head: Head | None = None
         self._traffic = traffic_of(run)
         self._traffic.sending(fields["messages"])
         self._step = run.begin("model", **fields, wrapped=True, unchanging=True)
@@ -53,20 +52,8 @@ class Exchange:
         if (outer := innermost(run)) and outer.kind == "model":
             outer.ending["usage"] = {}  # the tokens are this step's, and must not count twice
 
-    def responded(self, response: Any) -> None:
-        kept = {
-            known: value.decode("latin-1")
-            for name, value in response.headers.raw
-            if (known := _HEADERS.get(name.lower()))
-        }
-        is_encoded = kept.pop("content-encoding", None)
-        self._http |= {"status": response.status_code, "headers": kept}
-        if response.is_closed:  # a transport that is no network may have read and decoded it already
-            with contextlib.suppress(RuntimeError):
-                self.received(response.content)
-            self.finish(ended=True)
-        elif is_encoded:
-            self._encoding = response.headers["content-encoding"]
+    def responded(self, head: Head) -> None:
+        self._head = head
 
     def received(self, chunk: bytes) -> None:
         self._chunks.append((self._step.elapsed, chunk))
@@ -75,7 +62,7 @@ class Exchange:
         """`ended` says that the body was read to its end. Only the first call counts."""
         try:
             self._traffic.unfinished.remove(self)
-        except KeyError:
+        except KeyError:  # it has been finished already
             return
         try:
             fields, whole = self._read(ended)
@@ -88,11 +75,14 @@ class Exchange:
         elif not whole:
             self._extra["abandoned"] = True
         self._step.end(**fields, http=self._http, extra=self._extra or None)
-        if self._tool_calls and whole:
-            self._traffic.asked(self._step.number, self._tool_calls)
+        try:
+            if self._tool_calls and whole:
+                self._traffic.asked(self._step.number, self._tool_calls)
+        except Exception as failure:
+            self._run.lost("the tools that a model asked for", failure)
 
     def _decoded(self) -> Iterator[tuple[float, bytes]]:
-        if not self._encoding:
+        if not (self._head and self._head.decode):
             yield from self._chunks
             return
         arrivals = [0.0]
@@ -101,15 +91,14 @@ class Exchange:
             for arrivals[0], chunk in self._chunks:
                 yield chunk
 
-        response = self._library.Response(200, headers={"content-encoding": self._encoding}, content=raw())
-        with contextlib.suppress(self._library.DecodingError):  # a body that was cut short is kept as far as it goes
-            for chunk in response.iter_bytes():
-                yield arrivals[0], chunk
+        for chunk in self._head.decode(raw()):
+            yield arrivals[0], chunk
 
     def _read(self, ended: bool) -> tuple[Fields, bool]:
-        http = self._http
-        if "status" not in http:
+        if (head := self._head) is None:
             return {}, False
+        http = self._http
+        http |= {"status": head.status, "headers": head.only(_KEPT_HEADERS)}
         kind = http["headers"].get("content-type", "")
         fields: Fields = {}
         if kind.startswith(("text/event-stream", AWS_EVENT_STREAM)):

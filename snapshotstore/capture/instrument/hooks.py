@@ -1,25 +1,35 @@
-"""Patches a library once it is imported, and says whether the patches should act."""
+"""Applies a hook wholly or not at all, and says whether the hooks should act and what happens when one fails."""
 
-import importlib.util
+import inspect
 import logging
+import pkgutil
 import sys
 import threading
-from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec
+from collections.abc import Callable, Iterable
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
+from snapshotstore.capture.calls import Watcher, watched
 from snapshotstore.capture.run import Run, current_run
+from snapshotstore.capture.watchers import UNWATCHED
+from snapshotstore.internal_errors import admit
+from snapshotstore.private_names import TESTED, UnsupportedVersion
 
 log = logging.getLogger("snapshotstore")
-Patch = Callable[[Any], None]
-Execute = Callable[[Any, ModuleType], None]
+Change = tuple[Any, str, Any]
+"""A class or a module, a name in it, and what to put there."""
+
+
+class CannotRerun(BaseException):
+    """A call can be neither served nor let through. It is no `Exception`, which frameworks would carry on from."""
 
 
 class _Settings:
     lock = threading.RLock()
     installed = enabled = False
     emit: Callable[..., None] | None = None
+    unseen: UnsupportedVersion | None = None
+    """Set when a library is so changed that we cannot even tell which runs use it."""
 
 
 settings = _Settings()
@@ -29,64 +39,80 @@ def hooked_run() -> Run | None:
     """The current run, if the hooks record into it. A rerun uses them only if the recording did."""
     run = current_run()
     if director := run.director:
-        return run if director.instrumented or (settings.enabled and not director.offline) else None
-    return run if settings.enabled and run.recording else None
+        is_hooked = director.instrumented or (settings.enabled and not director.offline)
+    else:
+        is_hooked = settings.enabled and run.recording
+    if is_hooked and settings.unseen:
+        _passed_by(run, settings.unseen)
+    return run if is_hooked else None
 
 
-def _apply(patch: Patch, module: ModuleType) -> None:
-    try:
-        patch(module)
-    except Exception as error:
-        log.warning("this version of %s cannot be hooked, so it is not recorded: %r", module.__name__, error)
+def undescribed(run: Run, what: str, error: Exception) -> None:
+    """Returns if a call that we failed to understand may go ahead. In a rerun or a fork it could repeat an effect."""
+    if run.director:
+        raise CannotRerun(f"{what} could not be read, so it was not made: {type(error).__name__}") from error
+    run.lost(what, error)
 
 
-class _Loader:
-    """Stands in for a module's own loader, until the module runs."""
-
-    def __init__(self, loader: Any, patches: list[Patch], execute: Execute | None) -> None:
-        self._loader, self._patches, self._execute = loader, patches, execute
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
-
-    def exec_module(self, module: Any) -> None:
-        module.__spec__.loader = module.__loader__ = self._loader
-        if self._execute:
-            self._execute(self._loader, module)
-        else:
-            self._loader.exec_module(module)
-        for patch in self._patches:
-            _apply(patch, module)
+def _passed_by(run: Run, problem: UnsupportedVersion) -> None:
+    if run.director and run.director.offline:
+        raise CannotRerun(str(problem))
+    run.lost("a call", problem)
 
 
-class _Finder:
-    def __init__(self) -> None:
-        self.patches: dict[str, list[Patch]] = {}
-        self.executors: dict[str, Execute] = {}
-        self._searching: set[tuple[str, int]] = set()
+class Hook(NamedTuple):
+    package: str
+    module: str
+    """A public module, whose import applies the hook."""
+    plan: Callable[[Any], Iterable[Change]]
+    """Given that module, looks up all that the hook needs, and changes nothing."""
+    entries: tuple[str, ...] = ()
+    """Public functions that lead to the calls which the hook records, as `module:Class.method`."""
 
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name not in self.patches or (search := (name, threading.get_ident())) in self._searching:
-            return None
-        self._searching.add(search)
+    def apply(self, module: ModuleType) -> None:
         try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self._searching.discard(search)
-        if spec and spec.loader:
-            spec.loader = _Loader(spec.loader, self.patches[name], self.executors.get(name))  # type: ignore[assignment]
-        return spec
+            changes = list(self.plan(module))
+        except Exception as error:
+            admit(error)
+            changes = self._tripwires(error)
+        for change in changes:
+            _make(*change)
+
+    def _tripwires(self, cause: Exception) -> list[Change]:
+        """In the hook's place, these mark a run that uses the library as incomplete, and stop a rerun that does."""
+        problem = UnsupportedVersion(
+            f"this version of {self.package} cannot be hooked ({cause}); "
+            f"upgrade snapshotstore, or install {self.package} {TESTED[self.package].rpartition(' ')[2]}"
+        )
+        log.warning("%s", problem)
+
+        def watch(*_: Any) -> Watcher:
+            if run := hooked_run():
+                _passed_by(run, problem)
+            return UNWATCHED
+
+        changes = []
+        for entry in self.entries:
+            module, _, path = entry.partition(":")
+            holder, _, name = path.rpartition(".")
+            try:
+                owner = pkgutil.resolve_name(f"{module}:{holder}")
+                found = inspect.getattr_static(owner, name)
+            except (ImportError, AttributeError):
+                settings.unseen = problem
+                continue
+            is_of_class = isinstance(found, classmethod)
+            changes.append(
+                (owner, name, classmethod(watched(found.__func__, watch)) if is_of_class else watched(found, watch))
+            )
+        return changes
 
 
-_finder = _Finder()
-
-
-def when_imported(name: str, patch: Patch, execute: Execute | None = None) -> None:
-    """`execute` runs the module in its loader's place, if it is not imported yet."""
-    if module := sys.modules.get(name):
-        return _apply(patch, module)
-    _finder.patches.setdefault(name, []).append(patch)
-    if execute:
-        _finder.executors[name] = execute
-    if _finder not in sys.meta_path:
-        sys.meta_path.insert(0, _finder)
+def _make(owner: Any, name: str, new: Any) -> None:
+    if isinstance(owner, ModuleType) and inspect.isfunction(old := getattr(owner, name)):
+        for module in list(sys.modules.values()):  # a function has often been imported by name already
+            # A lazy module would load if it were asked for an attribute in the usual way.
+            names = object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
+            if names.get(name) is old:
+                names[name] = new
+    setattr(owner, name, new)

@@ -1,14 +1,19 @@
 """A provider's calls that generate nothing and change nothing, such as embeddings. Each is a `value` step."""
 
 import re
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from snapshotstore.capture.calls import watched
 from snapshotstore.capture.instrument.echoes import mask_echoed_keys
+from snapshotstore.capture.instrument.http import Request, ServedBody
 from snapshotstore.capture.run import Run
 from snapshotstore.capture.watchers import watch_step
 from snapshotstore.providers.shapes import decode_json
 from snapshotstore.records.jsonio import to_json
+
+if TYPE_CHECKING:
+    from snapshotstore.capture.instrument.http_call import Wire
 
 _PATH = re.compile(
     r"(?:/(embeddings|moderations)|/messages/(count_tokens)|/responses/(input_tokens)"
@@ -19,64 +24,43 @@ _KEPT_HEADERS = ("content-type", "x-should-retry")
 
 
 class Lookup:
-    def __init__(self, run: Run, library: Any, request: Any, name: str, body: Any) -> None:
-        self._run, self._library, self._request = run, library, request
+    def __init__(self, run: Run, wire: "Wire", request: Request, name: str, body: Any) -> None:
+        self._run, self._wire, self._request = run, wire, request
         self._fields = {"name": name, "arguments": body, "extra": {"via": "http"}}
         self._live: Any = None
 
     @classmethod
-    def of(cls, run: Run, library: Any, request: Any) -> "Lookup | None":
-        if request.method != "POST" or not (match := _PATH.search(request.url.path)):
+    def of(cls, run: Run, wire: "Wire", request: Request) -> "Lookup | None":
+        if request.method != "POST" or not (match := _PATH.search(request.address)):
             return None
         try:
-            body = decode_json(request.content)
-        except (ValueError, RuntimeError):  # not JSON, or an upload that is still to be read
+            body = decode_json(request.body or b"")
+        except ValueError:  # other services have such paths too
             return None
-        if not (isinstance(body, dict) and body.keys() & _INPUTS):  # other services have such paths too
+        if not (isinstance(body, dict) and body.keys() & _INPUTS):
             return None
-        return cls(run, library, request, match[match.lastindex or 0], body)
+        return cls(run, wire, request, match[match.lastindex or 0], body)
 
-    def send(self, transport: Any) -> Any:
-        def fetch() -> Any:
-            response = transport.handle_request(self._request)
-            try:
-                return self._keep(response, b"" if response.is_closed else b"".join(response.stream))
-            finally:
-                response.stream.close()
-
-        return self._response(self._as_step(fetch)())
-
-    async def send_async(self, transport: Any) -> Any:
-        async def fetch() -> Any:
-            response = await transport.handle_async_request(self._request)
-            try:
-                return self._keep(response, b"" if response.is_closed else b"".join([c async for c in response.stream]))
-            finally:
-                await response.stream.aclose()
-
-        return self._response(await self._as_step(fetch)())
-
-    def _as_step(self, fetch: Any) -> Any:
+    def as_step(self, fetch: Callable[[], Any]) -> Any:
         return watched(fetch, lambda *_: watch_step(self._run, "value", self._fields))
 
-    def _keep(self, response: Any, raw: bytes) -> dict[str, Any]:
+    def keep(self, response: Any, raw: bytes) -> dict[str, Any] | None:
         """The agent gets the bytes as they came, and the record gets them decoded."""
-        build, status = self._library.Response, response.status_code
-        self._live = decoded = response
-        if not response.is_closed:
-            stream = self._library.ByteStream(raw)
-            self._live = build(status, headers=response.headers, stream=stream, extensions=response.extensions)
-            decoded = build(status, headers=response.headers, content=raw)
-        if status >= 400:
-            mask_echoed_keys(self._run, self._request, decoded.content)
-        headers = {name: response.headers[name] for name in _KEPT_HEADERS if name in response.headers}
-        return {"status": status, "headers": headers, "text": decoded.text}
+        self._live = response
+        try:
+            head = self._wire.head(response)
+            body = b"".join(head.decode(iter([raw]))) if head.decode else raw
+            if head.status >= 400:
+                mask_echoed_keys(self._run, self._request, body)
+            return {"status": head.status, "headers": head.only(_KEPT_HEADERS), "text": body.decode(errors="replace")}
+        except Exception as error:
+            self._run.lost(f"the reply to {self._fields['name']}", error)
+            return None
 
-    def _response(self, kept: Any) -> Any:
+    def response(self, kept: Any) -> Any:
         if self._live is not None:
             return self._live
         if not (isinstance(kept, dict) and kept.keys() == {"status", "headers", "text"}):  # a fork gave the body alone
             text = kept if isinstance(kept, str) else to_json(kept)
             kept = {"status": 200, "headers": {"content-type": "application/json"}, "text": text}
-        stream = self._library.ByteStream(kept["text"].encode())
-        return self._library.Response(kept["status"], headers=kept["headers"], stream=stream)
+        return self._wire.served(kept["status"], kept["headers"], ServedBody(kept["text"].encode()))

@@ -2,49 +2,99 @@
 
 import contextlib
 import functools
-import sys
-from collections.abc import AsyncIterator
+import importlib
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from snapshotstore.capture.calls import Watcher, watched
-from snapshotstore.capture.instrument.hooks import Patch, hooked_run, settings
+from snapshotstore.capture.directing import Form
+from snapshotstore.capture.instrument.hooks import Change, Hook, hooked_run, settings, undescribed
 from snapshotstore.capture.run import Run, current_run
 from snapshotstore.capture.watchers import UNWATCHED, StepWatcher, is_same_call
 from snapshotstore.capture.writer import Fields
+from snapshotstore.internal_errors import guarded
+from snapshotstore.private_names import MCP_NOTIFY, MCP_REQUEST
 from snapshotstore.providers.messages import content_text
 from snapshotstore.providers.shapes import mapping
 
 _HANDSHAKES = ("initialize", "server/discover")
+_servers: WeakKeyDictionary[Any, Fields] = WeakKeyDictionary()
+"""What each session that has connected knows of its server."""
+Described = tuple[str, Any, Any]
+"""A request's method and parameters, and the type of its result if that is not plain data."""
 
 
-class _ToolWatcher(StepWatcher):
+class _Watcher(StepWatcher):
+    """The record holds a result as it was on the wire, whichever version of the client read it."""
+
+    def __init__(self, run: Run, kind: str, fields: Fields, result_type: Any) -> None:
+        super().__init__(run, kind, fields)
+        self._result_type = result_type
+
+    def callee(self, function: Callable[..., Any], form: Form) -> Callable[..., Any]:
+        callee, shape = super().callee(function, form), self._result_type
+        if callee is function or shape is None:
+            return callee
+
+        async def served(*args: Any, **kwargs: Any) -> Any:
+            return (getattr(shape, "validate_python", None) or shape.model_validate)(await callee())
+
+        return served
+
     def returned(self, result: Any) -> None:
-        if mapping(result).get("isError"):
-            self.ending["error"] = content_text(result.get("content")) or "the tool reported an error"
+        try:
+            if self._result_type is not None:
+                result = result.model_dump(by_alias=True, mode="json", exclude_unset=True)
+            if self.kind == "tool" and mapping(result).get("isError"):
+                self.ending["error"] = content_text(result.get("content")) or "the tool reported an error"
+        except Exception as error:
+            self.run.lost("an MCP server's reply", error)
         super().returned(result)
 
 
-def _watch(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Watcher:
-    if (run := hooked_run()) is None:
-        return UNWATCHED
-    method, params = args[1], {name: value for name, value in (args[2] or {}).items() if name != "_meta"}
-    fields: Fields = {"extra": {"via": "mcp"}}
-    if method == "tools/call":
-        fields |= {"name": params.get("name"), "arguments": params.get("arguments") or {}}
-        return UNWATCHED if is_same_call(run, fields) else _ToolWatcher(run, "tool", fields)
-    # A handshake's arguments only describe the client.
-    fields |= {"name": f"mcp {method}", "arguments": None if method in _HANDSHAKES else params or None}
-    return StepWatcher(run, "value", fields)
+def _as_step(send: Callable[..., Any], describe: Callable[..., Described]) -> Any:
+    """`describe` is given the call's own arguments."""
+
+    def watch(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Watcher:
+        if (run := hooked_run()) is None:
+            return UNWATCHED
+        try:
+            method, given, result_type = describe(*args, **kwargs)
+            params = {name: value for name, value in (given or {}).items() if name != "_meta"}
+        except Exception as error:
+            undescribed(run, "an MCP request", error)
+            return UNWATCHED
+        fields: Fields = {"extra": {"via": "mcp"}}
+        if method == "tools/call":
+            fields |= {"name": params.get("name"), "arguments": params.get("arguments") or {}}
+            return UNWATCHED if is_same_call(run, fields) else _Watcher(run, "tool", fields, result_type)
+        # A handshake's arguments only describe the client.
+        fields |= {"name": f"mcp {method}", "arguments": None if method in _HANDSHAKES else params or None}
+        return _Watcher(run, "value", fields, result_type)
+
+    return watched(send, watch)
 
 
-def _tell(session: Any, what: str, error: BaseException | None = None) -> None:
-    run: Run | None = hooked_run()
-    if emit := run.event if run else settings.emit:
-        name = getattr(session.server_info, "name", None)
-        data = {"server": name, "protocol": session.protocol_version} | ({"error": error} if error else {})
-        emit(
-            "mcp", f"server {name} {what}" if name else f"server {what}", level="error" if error else "info", data=data
-        )
+def _raw_request(session: Any, method: str, params: Any, *_: Any, **__: Any) -> Described:
+    return method, params, None
+
+
+def _typed_request(session: Any, request: Any, result_type: Any, *_: Any, **__: Any) -> Described:
+    data = request.model_dump(by_alias=True, mode="json", exclude_none=True)
+    return data["method"], data.get("params"), result_type
+
+
+def _method(cls: Any, name: str) -> Any:
+    """One that is inherited is looked up at each call, because another library may patch the base class later."""
+    if name in vars(cls):
+        return vars(cls)[name]
+
+    @functools.wraps(getattr(cls, name))
+    async def inherited(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return await getattr(super(cls, self), name)(*args, **kwargs)
+
+    return inherited
 
 
 def _serverless() -> bool:
@@ -53,55 +103,97 @@ def _serverless() -> bool:
     return director is not None and director.instrumented and not director.records
 
 
-def _session(module: Any) -> None:
-    session = module.ClientSession
-    adopt, leave, notify = session.adopt, session.__aexit__, session._notify_raw
+def _requests(session: Any) -> Iterator[Change]:
+    if MCP_REQUEST.is_expected():
+        yield session, MCP_REQUEST.name, _as_step(MCP_REQUEST.value(), _raw_request)
+        notification = MCP_NOTIFY.checked_name()
+    else:  # before 2.4, requests pass these public methods
+        yield session, "send_request", _as_step(_method(session, "send_request"), _typed_request)
+        if discover := getattr(session, "send_discover", None):
+            yield session, "send_discover", _as_step(discover, lambda *_, **__: ("server/discover", None, None))
+        notification = "send_notification"
+    notify = _method(session, notification)
 
-    @functools.wraps(adopt)
-    def adopted(self: Any, *args: Any, **kwargs: Any) -> None:
-        adopt(self, *args, **kwargs)
-        _tell(self, "connected")
+    @functools.wraps(notify)
+    async def notified(*args: Any, **kwargs: Any) -> None:
+        if not _serverless():
+            await notify(*args, **kwargs)
+
+    yield session, notification, notified
+
+
+def _tell(session: Any, what: str, error: BaseException | None = None) -> None:
+    run = hooked_run()
+    if emit := run.event if run else settings.emit:
+        data = _servers.get(session, {"server": None, "protocol": None}) | ({"error": error} if error else {})
+        summary = f"server {data['server']} {what}" if data["server"] else f"server {what}"
+        emit("mcp", summary, level="error" if error else "info", data=data)
+
+
+def _connected(session: Any, server: Any, protocol: Any) -> None:
+    _servers[session] = {"server": getattr(server, "name", None), "protocol": protocol}
+    _tell(session, "connected")
+
+
+def _connections(mcp: Any) -> Iterator[Change]:
+    session, is_first_version = mcp.ClientSession, not hasattr(mcp, "MCPError")
+    protocol_error = mcp.McpError if is_first_version else mcp.MCPError
+    name = "initialize" if is_first_version else "adopt"
+    connect, leave = getattr(session, name), _method(session, "__aexit__")
+
+    async def initialized(self: Any, *args: Any, **kwargs: Any) -> Any:
+        result = await connect(self, *args, **kwargs)
+        with guarded("note an MCP connection"):
+            _connected(self, result.serverInfo, result.protocolVersion)
+        return result
+
+    def adopted(self: Any, *args: Any, **kwargs: Any) -> Any:
+        result = connect(self, *args, **kwargs)
+        with guarded("note an MCP connection"):
+            _connected(self, self.server_info, self.protocol_version)
+        return result
 
     @functools.wraps(leave)
     async def left(self: Any, kind: Any, error: BaseException | None, traceback: Any) -> Any:
-        if self.protocol_version is None:
-            _tell(self, "did not connect", error)
-        else:
-            _tell(self, "disconnected", error if isinstance(error, module.MCPError) else None)
-        return await leave(self, kind, error, traceback)
+        try:
+            with guarded("note the end of an MCP connection"):
+                if self in _servers:
+                    _tell(self, "disconnected", error if isinstance(error, protocol_error) else None)
+                else:
+                    _tell(self, "did not connect", error)
+        finally:
+            suppressed = await leave(self, kind, error, traceback)
+        return suppressed
 
-    @functools.wraps(notify)
-    async def notified(self: Any, *args: Any, **kwargs: Any) -> None:
-        if not _serverless():
-            await notify(self, *args, **kwargs)
-
-    session._run_middleware = watched(session._run_middleware, _watch)
-    session.adopt, session.__aexit__, session._notify_raw = adopted, left, notified
+    yield session, name, functools.wraps(connect)(initialized if is_first_version else adopted)
+    yield session, "__aexit__", left
 
 
 @contextlib.asynccontextmanager
-async def _silent_streams() -> AsyncIterator[Any]:
+async def _no_server() -> AsyncIterator[Any]:
     import anyio
 
     incoming, read = anyio.create_memory_object_stream[Any](0)
-    write, outgoing = anyio.create_memory_object_stream[Any](float("inf"))
-    with incoming, read, write, outgoing:
+    write, outgoing = anyio.create_memory_object_stream[Any](0)
+    outgoing.close()  # a request that passes the hook by must fail, and not wait for ever
+    with incoming, read, write:
         yield read, write
 
 
-def _stdio(module: Any) -> None:
+def _stdio(module: Any) -> Change:
     original = module.stdio_client
 
     @functools.wraps(original)
     @contextlib.asynccontextmanager
     async def stdio_client(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        async with _silent_streams() if _serverless() else original(*args, **kwargs) as streams:
+        async with _no_server() if _serverless() else original(*args, **kwargs) as streams:
             yield streams
 
-    # It has often been imported by name already.
-    for holder in list(sys.modules.values()):
-        if getattr(holder, "__dict__", {}).get("stdio_client") is original:
-            holder.stdio_client = stdio_client  # type: ignore[attr-defined]
+    return module, "stdio_client", stdio_client
 
 
-PATCHES: dict[str, Patch] = {"mcp.client.session": _session, "mcp.client.stdio": _stdio}
+def _plan(mcp: Any) -> list[Change]:
+    return [*_requests(mcp.ClientSession), *_connections(mcp), _stdio(importlib.import_module("mcp.client.stdio"))]
+
+
+HOOKS = (Hook("mcp", "mcp", _plan, ("mcp:ClientSession.__aenter__", "mcp.client.stdio:stdio_client")),)

@@ -21,13 +21,20 @@ class _Asked(NamedTuple):
     call: ToolCall
 
 
+def _is_same(asked: Any, given: Any) -> bool:
+    """Whether `given` is this JSON data. Its own `==` is not called: an array's raises, and any other may."""
+    if isinstance(asked, dict) and isinstance(given, dict):
+        return asked.keys() == dict.keys(given) and all(_is_same(asked[key], item) for key, item in dict.items(given))
+    if isinstance(asked, list) and isinstance(given, list):
+        return len(asked) == len(given) and all(map(_is_same, asked, given))
+    base = next((base for base in (str, int, float) if isinstance(given, base)), None)
+    return asked is given or (base is not None and True in (base.__eq__(given, asked), asked.__eq__(given)))
+
+
 def _likeness(call: ToolCall, fields: Fields) -> int:
     """How surely a recorded tool step is this call. 0 is not at all."""
     arguments = fields.get("arguments")
-    try:
-        same = bool(call.arguments == arguments)
-    except Exception:  # an array's `==` has no single answer
-        same = False
+    same = _is_same(call.arguments, arguments)
     if call.name == fields.get("name"):
         return 2 + same + 2 * (call.id is not None and call.id == fields.get("call_id"))
     # The function may have another name than the model knows, or be a dispatcher that is given the name.

@@ -1,0 +1,165 @@
+"""Takes one HTTP request through a run: records it, serves it from the record, or lets it pass."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+from urllib.parse import urlsplit
+
+from snapshotstore.capture.correlation import traceparent_for
+from snapshotstore.capture.directing import Answer
+from snapshotstore.capture.instrument.exchange import Exchange, describe
+from snapshotstore.capture.instrument.hooks import hooked_run, undescribed
+from snapshotstore.capture.instrument.http import Head, Request, ServedBody
+from snapshotstore.capture.instrument.lookups import Lookup
+from snapshotstore.capture.instrument.traffic import traffic_of
+from snapshotstore.capture.run import Run, current_run
+from snapshotstore.capture.writer import Fields
+from snapshotstore.errors import InvalidInput
+from snapshotstore.providers.shapes import Json
+from snapshotstore.providers.wire import Api, recognise, with_model
+from snapshotstore.records.jsonio import dumps
+
+
+class Wire(Protocol):
+    """One request in the hands of a library. A response is that library's own, and is only passed back to it."""
+
+    @property
+    def is_in_process(self) -> bool:
+        """Whether the request reaches no network."""
+
+    def request(self) -> Request: ...
+
+    def add_header(self, name: str, value: str) -> None: ...
+
+    def rewrite(self, url: str, body: bytes) -> None: ...
+
+    def served(self, status: int, headers: Mapping[str, str], body: ServedBody) -> Any:
+        """A response that the library's caller cannot tell from a live one."""
+
+    def head(self, response: Any) -> Head: ...
+
+    def tee(self, response: Any, exchange: Exchange) -> None:
+        """Tells `exchange` of the body as the caller reads it, and of its end."""
+
+
+class SyncWire(Wire, Protocol):
+    def send(self) -> Any: ...
+
+    def read(self, response: Any) -> tuple[Any, bytes]:
+        """The whole body, with a response from which the caller can still read it."""
+
+
+class AsyncWire(Wire, Protocol):
+    async def send_async(self) -> Any: ...
+
+    async def read_async(self, response: Any) -> tuple[Any, bytes]: ...
+
+
+def send(wire: SyncWire) -> Any:
+    call = _Call(wire)
+    if lookup := call.lookup:
+        return lookup.response(lookup.as_step(lambda: lookup.keep(*wire.read(wire.send())))())
+    try:
+        if (answer := call.answer) is None:
+            return call.responded(wire.send())
+        answer.wait()
+        answer.on_serve()
+        if answer.status is None:
+            answer.conclude()
+        return call.responded(call.served(answer))
+    except BaseException as error:
+        call.failed(error)
+        raise
+
+
+async def send_async(wire: AsyncWire) -> Any:
+    call = _Call(wire)
+    if lookup := call.lookup:
+
+        async def fetch() -> Any:
+            return lookup.keep(*await wire.read_async(await wire.send_async()))
+
+        return lookup.response(await lookup.as_step(fetch)())
+    try:
+        if (answer := call.answer) is None:
+            return call.responded(await wire.send_async())
+        await answer.wait_async()
+        answer.on_serve()
+        if answer.status is None:
+            await answer.conclude_async()
+        return call.responded(call.served(answer))
+    except BaseException as error:
+        call.failed(error)
+        raise
+
+
+class _Call:
+    def __init__(self, wire: Wire) -> None:
+        self.answer: Answer | None = None
+        self.lookup: Lookup | None = None
+        self._exchange: Exchange | None = None
+        self._wire, self._run = wire, current_run()
+        run, model_call = hooked_run(), None
+        try:
+            request = wire.request()
+            if (header := traceparent_for(request.url)) and request.header("traceparent") is None:
+                wire.add_header("traceparent", header)
+            if run and not (model_call := _model_call(run, request)):
+                self.lookup = Lookup.of(run, wire, request)
+        except Exception as error:
+            undescribed(self._run, "an HTTP request", error)
+            return
+        if model_call:
+            self._begin(request, *model_call)
+        elif not self.lookup and (director := self._run.director) and not wire.is_in_process:
+            url = urlsplit(request.url)
+            port = url.port or (443 if url.scheme == "https" else 80)
+            director.reaching(url.hostname or "", port, f"{request.method} {request.address}")
+
+    def _begin(self, request: Request, api: Api, body: Json, fields: Fields) -> None:
+        run = self._run
+        if director := run.director:
+            self.answer = director.answer(run, "model", fields)
+            if self.answer is None and (model := director.other_model()):
+                try:
+                    url, body = with_model(request.url, body, model)
+                    self._wire.rewrite(url, dumps(body))
+                    request = self._wire.request()
+                    fields = describe(api, request.address, body)
+                except Exception as error:
+                    undescribed(run, "a model call", error)
+        if run.recorder:
+            try:
+                self._exchange = Exchange(run, api, fields, request, self.answer.number if self.answer else None)
+            except Exception as error:
+                run.lost("a model call", error)
+
+    def served(self, answer: Answer) -> Any:
+        assert answer.status is not None, "an answer without a response has raised by now"
+        return self._wire.served(answer.status, answer.headers, ServedBody(answer.result, answer))
+
+    def responded(self, response: Any) -> Any:
+        if exchange := self._exchange:
+            try:
+                exchange.responded(self._wire.head(response))
+                self._wire.tee(response, exchange)
+            except Exception as error:
+                self._run.lost("a model's reply", error)
+                exchange.finish()
+        return response
+
+    def failed(self, error: BaseException) -> None:
+        if self._exchange:
+            self._exchange.finish(error)
+
+
+def _model_call(run: Run, request: Request) -> tuple[Api, Json, Fields] | None:
+    address = request.address
+    if (api := recognise(request.method, address)) is None:
+        return None
+    try:
+        body = traffic_of(run).requests.parse(request.body or b"", api.messages_key)
+    except ValueError:  # other services have such paths too, and need not send JSON
+        if request.body != b"" and "json" in (request.header("content-type") or ""):
+            run.lost("a model call", InvalidInput("its body is streamed, compressed or not JSON"))
+        return None
+    return (api, body, describe(api, address, body)) if api.accepts(body) else None

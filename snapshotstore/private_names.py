@@ -1,0 +1,107 @@
+"""Every private name of another library that we touch. Any release may change one, so the tests check this table."""
+
+import importlib
+import inspect
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any, NamedTuple
+
+from snapshotstore.errors import SnapshotStoreError
+
+TESTED = {
+    "aiohttp": "3.14",
+    "anthropic": "2.25",
+    "google-auth": "2.63",
+    "google-genai": "3.12",
+    "httpx": "0.29",
+    "httpx2": "2.18",
+    "langchain-core": "0.3, 1.0, 1.9",
+    "mcp": "1.19, 1.30, 2.3, 2.4",
+    "openai": "3.77",
+    "openai-agents": "0.30",
+    "pydantic-ai-slim": "2.85",
+    "python": "3.11",
+}
+
+
+class UnsupportedVersion(SnapshotStoreError):
+    pass
+
+
+class Private(NamedTuple):
+    package: str
+    module: str
+    path: str
+    on_instances: bool = False
+    since: tuple[int, int] = (0, 0)
+    """Older releases lack the name, and are supported without it."""
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition(".")[2]
+
+    def is_expected(self) -> bool:
+        try:
+            return tuple(map(int, version(self.package).split(".")[:2])) >= self.since
+        except PackageNotFoundError:  # a frozen program has no versions to read
+            return True
+
+    def owner(self) -> Any:
+        """The module or class that has the name. Raises `UnsupportedVersion` if it is gone."""
+        try:
+            owner = importlib.import_module(self.module)
+            for part in self.path.split(".")[:-1]:
+                owner = getattr(owner, part)
+            if self.name in _set_by_init(owner) if self.on_instances else hasattr(owner, self.name):
+                return owner
+        except (ImportError, AttributeError) as error:
+            raise UnsupportedVersion(f"it has no {self.module}.{self.path}") from error
+        raise UnsupportedVersion(f"it has no {self.module}.{self.path}")
+
+    def checked_name(self) -> str:
+        self.owner()
+        return self.name
+
+    def value(self) -> Any:
+        return getattr(self.owner(), self.name)
+
+
+def _set_by_init(cls: Any) -> tuple[str, ...]:
+    names: tuple[str, ...] = inspect.unwrap(cls.__init__).__code__.co_names
+    return names
+
+
+_GOOGLE_CLIENT, _GOOGLE_TOOLS = "google.genai._api_client", "google.genai._extra_utils"
+
+HTTPX_TRANSPORT = Private("httpx", "httpx", "Client._transport_for_url")
+HTTPX_ASYNC_TRANSPORT = Private("httpx", "httpx", "AsyncClient._transport_for_url")
+HTTPX2_TRANSPORT = Private("httpx2", "httpx2", "Client._transport_for_url")
+HTTPX2_ASYNC_TRANSPORT = Private("httpx2", "httpx2", "AsyncClient._transport_for_url")
+AIOHTTP_BODY = Private("aiohttp", "aiohttp", "ClientResponse._body")
+OPENAI_RETRY_WAIT = Private("openai", "openai._base_client", "BaseClient._calculate_retry_timeout")
+ANTHROPIC_RETRY_WAIT = Private("anthropic", "anthropic._base_client", "BaseClient._calculate_retry_timeout")
+GOOGLE_RETRY_WAIT = Private("google-genai", _GOOGLE_CLIENT, "tenacity.wait_exponential_jitter.__call__")
+GOOGLE_ASYNCIO = Private("google-genai", _GOOGLE_CLIENT, "asyncio")
+GOOGLE_SESSION = Private("google-genai", _GOOGLE_CLIENT, "BaseApiClient._get_aiohttp_session")
+GOOGLE_TOOL = Private("google-genai", _GOOGLE_TOOLS, "invoke_function_from_dict_args")
+GOOGLE_ASYNC_TOOL = Private("google-genai", _GOOGLE_TOOLS, "invoke_function_from_dict_args_async")
+GOOGLE_AUTH_RESPONSE = Private(
+    "google-auth", "google.auth.aio.transport.aiohttp", "Response._response", on_instances=True
+)
+AGENTS_TOOL = Private(
+    "openai-agents", "agents.tool", "_FailureHandlingFunctionToolInvoker._invoke_tool_impl", on_instances=True
+)
+LANGCHAIN_RUN = Private("langchain-core", "langchain_core.tools.base", "BaseTool._run")
+LANGCHAIN_ASYNC_RUN = Private("langchain-core", "langchain_core.tools.base", "BaseTool._arun")
+LANGCHAIN_IS_INJECTED = Private("langchain-core", "langchain_core.tools.base", "_is_injected_arg_type")
+LANGCHAIN_FILTER = Private(
+    "langchain-core", "langchain_core.tools.base", "BaseTool._filter_injected_args", since=(1, 1)
+)
+MCP_REQUEST = Private("mcp", "mcp.client.session", "ClientSession._run_middleware", since=(2, 4))
+MCP_NOTIFY = Private("mcp", "mcp.client.session", "ClientSession._notify_raw", since=(2, 4))
+EXECUTOR_CONTEXT = Private("python", "concurrent.futures.process", "ProcessPoolExecutor._mp_context", on_instances=True)
+POOL_CONTEXT = Private("python", "multiprocessing.pool", "Pool._ctx", on_instances=True)
+POOL_THREADS = Private("python", "concurrent.futures.thread", "_threads_queues")
+RUNNING_LOOP = Private("python", "asyncio", "_get_running_loop")
+RUN_AS_MAIN = Private("python", "runpy", "_run_module_as_main")
+MODULE_DETAILS = Private("python", "runpy", "_get_module_details")
+EXIT_HANDLERS = Private("python", "atexit", "_run_exitfuncs")
