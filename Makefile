@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint docs
+.PHONY: demo test lint versions docs
 
 demo: .venv-demo/installed
 	@.venv-demo/bin/snapstore demo
@@ -13,6 +13,9 @@ lint: .venv/installed
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+versions: .venv/installed
+	.ci/versions
 
 docs: .venv/installed
 	.venv/bin/python -m tests.docs.references

@@ -41,9 +41,8 @@ def asking(provider, stream, times=1, **options):
 
 
 def event(text):
-    return (
-        f"data: {json.dumps({'candidates': [{'content': {'role': 'model', 'parts': [{'text': text}]}}]})}\n\n".encode()
-    )
+    candidate = {"content": {"role": "model", "parts": [{"text": text}]}}
+    return f"data: {json.dumps({'candidates': [candidate]})}\n\n".encode()
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -46,19 +46,23 @@ if stage == "record":
     with store.run("elsewhere") as other:
         pass
     used = store.load(store.runs(name=library)[0].id)
-    print(json.dumps([len(ran), len(used.steps), used.summary.incomplete, store.load(other.id).summary.incomplete]))
+    names = [step.name for step in used.steps if step.kind != "event"]
+    print(json.dumps([len(ran), names, used.summary.incomplete, store.load(other.id).summary.incomplete]))
 else:
     verdict = snapshotstore.rerun(store, store.runs(name=library)[0].id, agent)
     print(json.dumps([len(ran), verdict.identical, str(verdict)]))
 """
+HOOKS = [hook for part in (aiohttp_client, frameworks, httpx_client, mcp_client) for hook in part.HOOKS]
 GONE = {"langchain": "LANGCHAIN_ASYNC_RUN", "mcp": "MCP_REQUEST"}
 
 
 @pytest.mark.parametrize("library", GONE)
 def test_recording_says_that_a_hook_does_not_fit_and_applies_no_part(library, python):
     result = python(PROGRAM, library, "record", GONE[library])
-    assert json.loads(result.stdout) == [1, 0, True, False]
+    assert json.loads(result.stdout) == [1, ["unrecorded calls"], True, False]
     assert f"this version of {library}" in result.stderr and "_renamed" in result.stderr
+    for entry in (GONE[library], ""):  # whether or not the hook fits by the time of the rerun
+        assert json.loads(python(PROGRAM, library, "rerun", entry).stdout)[:2] == [0, False]
 
 
 @pytest.mark.parametrize("library", GONE)
@@ -68,10 +72,10 @@ def test_a_rerun_refuses_when_a_hook_does_not_fit(library, python):
     assert (ran, identical) == (0, False) and "cannot be hooked" in words and "upgrade snapshotstore" in words
 
 
-def test_the_entries_that_stand_in_for_a_hook_exist():
-    for part in (aiohttp_client, frameworks, httpx_client, mcp_client):
-        for hook in part.HOOKS:
-            assert hook.entries and all(callable(pkgutil.resolve_name(entry)) for entry in hook.entries)
+@pytest.mark.parametrize("hook", HOOKS, ids=lambda hook: hook.package)
+def test_the_entries_that_stand_in_for_a_hook_exist(hook):
+    pytest.importorskip(hook.module)
+    assert hook.entries and all(callable(pkgutil.resolve_name(entry)) for entry in hook.entries)
 
 
 def broken(*_, **__):

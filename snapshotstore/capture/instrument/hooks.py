@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 from snapshotstore.capture.calls import Watcher, watched
 from snapshotstore.capture.run import Run, current_run
@@ -86,9 +87,15 @@ class Hook(NamedTuple):
         )
         log.warning("%s", problem)
 
+        marked: WeakSet[Run] = WeakSet()
+
         def watch(*_: Any) -> Watcher:
-            if run := hooked_run():
+            if (run := hooked_run()) and run not in marked:
                 _passed_by(run, problem)
+                marked.add(run)
+                # A rerun uses the hooks only if a step came through one, and would otherwise run the tools.
+                step = {"name": "unrecorded calls", "result": str(problem), "extra": {"via": self.package}}
+                run.record("value", step | {"wrapped": True})
             return UNWATCHED
 
         changes = []
