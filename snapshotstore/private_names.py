@@ -2,7 +2,6 @@
 
 import importlib
 import inspect
-from importlib.metadata import PackageNotFoundError, version
 from typing import Any, NamedTuple
 
 from snapshotstore.errors import SnapshotStoreError
@@ -40,6 +39,8 @@ class Private(NamedTuple):
         return self.path.rpartition(".")[2]
 
     def is_expected(self) -> bool:
+        from importlib.metadata import PackageNotFoundError, version  # too slow for recording's start-up
+
         try:
             return tuple(map(int, version(self.package).split(".")[:2])) >= self.since
         except PackageNotFoundError:  # a frozen program has no versions to read
@@ -102,6 +103,7 @@ EXECUTOR_CONTEXT = Private("python", "concurrent.futures.process", "ProcessPoolE
 POOL_CONTEXT = Private("python", "multiprocessing.pool", "Pool._ctx", on_instances=True)
 POOL_THREADS = Private("python", "concurrent.futures.thread", "_threads_queues")
 RUNNING_LOOP = Private("python", "asyncio", "_get_running_loop")
+LOOP_DISPATCH = Private("python", "asyncio", "Handle._run")
 RUN_AS_MAIN = Private("python", "runpy", "_run_module_as_main")
 MODULE_DETAILS = Private("python", "runpy", "_get_module_details")
 EXIT_HANDLERS = Private("python", "atexit", "_run_exitfuncs")

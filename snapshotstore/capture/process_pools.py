@@ -9,14 +9,15 @@ from snapshotstore.capture import scopes
 from snapshotstore.capture.recorder import RECORDERS, Lineage
 from snapshotstore.capture.run import Run, current_run
 from snapshotstore.capture.threads import POOL_METHODS
+from snapshotstore.private_names import EXECUTOR_CONTEXT, POOL_CONTEXT
 
 
 def follow_process_pools() -> None:
     """Their modules are too heavy to import for a program that does not use them."""
     if executor := getattr(sys.modules.get("concurrent.futures.process"), "ProcessPoolExecutor", None):
-        _follow(executor, ("submit",), "_mp_context")
+        _follow(executor, ("submit",), EXECUTOR_CONTEXT.name)
     if pool := getattr(sys.modules.get("multiprocessing.pool"), "Pool", None):
-        _follow(pool, POOL_METHODS, "_ctx")
+        _follow(pool, POOL_METHODS, POOL_CONTEXT.name)
 
 
 @functools.cache

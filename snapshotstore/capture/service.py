@@ -42,6 +42,9 @@ class RecordingService:
         self._exiting = self._warned = False
         self._parent_process, self._outer_trace = lineage_from_environment(), trace_id_from_environment()
         shutdown.enrol(self, on_sigterm=vault.config.capture.flush_on_sigterm and not vault.config.read_only)
+        if not (vault.indexed or vault.config.read_only) and vault.journals.ids():
+            self._opening()  # an ephemeral host's earlier process was killed, and nobody else will come
+            self._sealer.look_soon()
 
     def open_run(self, name: str, *, parent: Lineage | None, correlation_id: str | None, **options: Any) -> Run:
         outer = current_run()

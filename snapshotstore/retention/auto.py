@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
+from snapshotstore.internal_errors import guarded
 from snapshotstore.retention.jobs import Notify
 from snapshotstore.storage.locks import fork_gate
 from snapshotstore.storage.vault import Vault
@@ -52,13 +53,12 @@ class AutoSweep:
                 return
             self._running = True
         try:
-            vault.reminder.set(now + _AFTER_FAILURE)
-            with fork_gate:
-                from snapshotstore.retention.sweep import sweep
-            if not (report := sweep(vault, self._notify, now=now, seconds=_SECONDS)).ok:
-                log.warning("the sweep fell short: %s", report.describe())
-        except Exception as error:
-            log.warning("could not sweep: %s", error)
+            with guarded("sweep"):
+                vault.reminder.set(now + _AFTER_FAILURE)
+                with fork_gate:
+                    from snapshotstore.retention.sweep import sweep
+                if not (report := sweep(vault, self._notify, now=now, seconds=_SECONDS)).ok:
+                    log.warning("the sweep fell short: %s", report.describe())
         finally:
             with self._changed:
                 self._running = False

@@ -1,11 +1,11 @@
 """A parallel map on daemon threads. `concurrent.futures` would hold up exit, and refuses work once it has begun."""
 
+import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextvars import Context
-from queue import SimpleQueue
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -18,7 +18,7 @@ def parallel_map(function: Callable[[T], R], items: Iterable[T], workers: int) -
     if getattr(_inside, "worker", False):
         yield from map(function, items)
         return
-    tasks: SimpleQueue[tuple[Future[R], T] | None] = SimpleQueue()
+    tasks: queue.Queue[tuple[Future[R], T] | None] = queue.Queue()  # unlike `SimpleQueue`, it heeds a late gevent patch
     waiting: deque[Future[R]] = deque()
     started = 0
 

@@ -67,6 +67,10 @@ class Sealer:
             if not self._retry_delay:
                 self._schedule(_LINGER_SECONDS)
 
+    def look_soon(self) -> None:
+        with self._changed:
+            self._schedule(0)
+
     def _schedule(self, delay: float) -> None:
         if (moment := time.monotonic() + delay) < self._round_at:
             self._round_at = moment

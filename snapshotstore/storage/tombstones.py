@@ -46,7 +46,7 @@ class Tombstones:
         self._moments: dict[str, datetime] = {}
         self._since: datetime | None = None
         self._listed_at, self._margin_listed = utc_now(), time.monotonic()
-        self._listing = threading.Lock()
+        self._listing = threading.RLock()
 
     def _read(self, since: datetime, until: datetime | None = None) -> None:
         for key, _ in self.archive.list(FOLDER, _key_at(since) if since > EVER else ""):

@@ -61,7 +61,7 @@ class Vault:
         self._objects: RunObjects | None = None
         self._catalog: Catalog | None = None
         self._identity: str | None = None
-        self._opening = threading.Lock()
+        self._opening = threading.RLock()  # a plain lock, made before gevent patches, would stop every greenlet
         self.reserves: dict[int, Reserve] = {}
         """One for each disk that the archive or the catalog is on."""
         if not indexed:
@@ -180,4 +180,4 @@ class Vault:
         if not self.indexed and not forked:
             self._tenancy.leave(self.journals.folder)
         if forked:
-            self._objects, self._opening = None, threading.Lock()
+            self._objects, self._opening = None, threading.RLock()
