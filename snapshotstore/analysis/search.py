@@ -15,6 +15,7 @@ from snapshotstore.errors import DamagedSnapshot, RunNotFound, SnapshotExpired
 from snapshotstore.providers.messages import read_message, read_response
 from snapshotstore.records.filters import RunFilter
 from snapshotstore.records.jsonio import load_lines
+from snapshotstore.records.masking import MASK, Masker
 from snapshotstore.records.summary import DecisionRecord, Summary
 from snapshotstore.storage.codec import StoredObject
 from snapshotstore.storage.objects import key_of
@@ -49,13 +50,29 @@ class SearchCounts(Struct):
     with_hits: int = 0
 
 
+class _AsGivenOrMasked(Phrase):
+    """A secret is found where it was stored before a rule knew it, and a sentence also where its secret was masked."""
+
+    def __init__(self, text: str, masker: Masker) -> None:
+        super().__init__(text)
+        masked = masker.text(text)
+        # A mask alone would find every other secret too.
+        says_more = masked is not text and any(map(str.isalnum, masked.replace(MASK, "")))
+        self._masked = Phrase(masked) if says_more else None
+
+    def find(self, text: str) -> tuple[int, int] | None:
+        return super().find(text) or (self._masked.find(text) if self._masked else None)
+
+    def may_be_in(self, lines: bytes, confirm: Callable[[bytes], bool] = bool) -> bool:
+        return super().may_be_in(lines, confirm) or bool(self._masked and self._masked.may_be_in(lines, confirm))
+
+
 class Search:
     """Iterate once for the hits, newest run first, as they are found. Then read `counts`."""
 
     def __init__(self, store: Store, text: str, wanted: RunFilter) -> None:
         self.counts = SearchCounts()
-        # Masked as the records are, so that a pasted sentence with a credential in it is still found.
-        self._store, self._phrase = store, Phrase(store.recording.recorder.masker.text(text))
+        self._store, self._phrase = store, _AsGivenOrMasked(text, store.recording.recorder.masker)
         self._may_hold: Callable[[str], bool] = self._scan_object
         self._cleared: set[bytes] = set()
         self._hits = self._scan(structs.replace(wanted, diagnostics=True))

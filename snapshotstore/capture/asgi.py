@@ -14,6 +14,7 @@ from urllib.parse import parse_qs
 from snapshotstore.capture import scopes
 from snapshotstore.capture.correlation import trace_id_in
 from snapshotstore.capture.run import Run
+from snapshotstore.records.packing import Premasked
 
 if TYPE_CHECKING:
     from snapshotstore.store import Store
@@ -99,7 +100,7 @@ class _Exchange:
         self.run = Run()
         self._receive, self._send, self._header, self._max_body = receive, send, header, max_body
         self._unread: deque[Message] = deque()
-        self._listening = self._size = 0
+        self._listening = self._size = self._chunks = 0
         self._status: int | None = None
         self._headers: dict[str, str] = {}
         self._body = bytearray()
@@ -147,6 +148,7 @@ class _Exchange:
             self._size += len(chunk := message.get("body", b""))
             if self._size <= self._max_body:
                 self._body += chunk
+                self._chunks += bool(chunk)
             if last := not message.get("more_body"):
                 await self._look_for_disconnect()
         self._complete |= last
@@ -163,7 +165,12 @@ class _Exchange:
             return None
         if self._size > self._max_body or (self._size and not _is_text(self._headers)):
             return {"status": self._status, "body_omitted": True}
-        return {"status": self._status, **_described(bytes(self._body), self._headers)}
+        output = {"status": self._status, **_described(bytes(self._body), self._headers)}
+        if type(body := output.get("body")) is str and self._chunks > 1 and self.run.recorder:
+            # Lines of JSON spell a text out as events do, but only here is it known that they are a stream.
+            [masked] = self.run.recorder.masker.pieces([body])
+            output["body"] = body if masked is body else Premasked(masked)
+        return output
 
     def _finish(self, error: BaseException | None = None) -> None:
         if self._disconnected:

@@ -5,12 +5,14 @@ from typing import Any
 from snapshotstore.capture.history import matching
 from snapshotstore.capture.shadow import UNKNOWN, shadow
 from snapshotstore.capture.shared import SharedValues
-from snapshotstore.records.packing import LOSSY, Named, Prepacked
+from snapshotstore.records.concealing import Concealer
+from snapshotstore.records.packing import LOSSY, Named, Premasked, Prepacked
 
 FIELDS = {"checkpoint": "state", "decision": "context", "memory_write": "value", "memory_read": "value"}
 _LONG = 8
 _DEPTH = 3
 _REMEMBERED = 32
+_LINES_OF_A_KEY = 64
 
 
 class GrowingLists:
@@ -23,12 +25,12 @@ class GrowingLists:
 
     def shared(self, value: Any, place: tuple[Any, ...] = ()) -> Any:
         """`value` with references in place of the long lists near its top. The original is not touched."""
-        if type(value) is Named and not self._values.packer.masker.is_secret_field(value.name):
+        if type(value) is Named and not self._values.packer.masker.secrecy(value.name):
             return self.shared(value.value, (value.name,))
         if type(value) is list and len(value) >= _LONG and type(value[0]) not in (int, float):
             return self._share(value, place)
         if type(value) is dict and len(place) < _DEPTH and len(value) <= _REMEMBERED:
-            secret = self._values.packer.masker.is_secret_field
+            secret = self._values.packer.masker.secrecy
             return {
                 key: self.shared(item, (*place, key)) if type(key) is str and not secret(key) else item
                 for key, item in value.items()
@@ -42,10 +44,18 @@ class GrowingLists:
             keep += length
         number = earlier
         if not keep == len(items) == len(shadows):
-            number = self._values.continue_list(earlier, keep, items[keep:])
+            number = self._values.continue_list(earlier, keep, self._tail(items, keep))
         flags = self._values.flags.get(number, 0)
         shadows[keep:] = [UNKNOWN] if flags & LOSSY else map(shadow, items[keep:])
         if len(self._lists) >= _REMEMBERED:
             del self._lists[next(iter(self._lists))]
         self._lists[place] = number, shadows
         return Prepacked({"$": number}, flags)
+
+    def _tail(self, items: list[Any], keep: int) -> Any:
+        """New lines may continue a private key that earlier ones began."""
+        if not 0 < keep < len(items) or type(items[keep]) is not str:
+            return items[keep:]
+        start = max(keep - _LINES_OF_A_KEY, 0)
+        masked = Concealer(self._values.packer.masker).lines(lines := items[start:])
+        return items[keep:] if masked is lines else Premasked(masked[keep - start :])

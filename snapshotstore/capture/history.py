@@ -4,6 +4,8 @@ from typing import Any
 
 from snapshotstore.capture.shadow import UNKNOWN, unchanged
 from snapshotstore.capture.shared import SharedValues
+from snapshotstore.providers.chunks import is_stream
+from snapshotstore.records.chunks import masked_chunks
 
 _CONVERSATIONS = 32
 _RECENT = 12
@@ -52,6 +54,8 @@ class History:
 
     def share_response(self, response: Any) -> int:
         """The next call usually resends it."""
+        if type(response) is list and is_stream(response):
+            response = masked_chunks(self._values.packer.masker, response)
         self._response = self._values.share(response)
         return self._response[0]
 

@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from typing import Any
 
+from snapshotstore.records.masking.edits import Edit, applied, merged
+from snapshotstore.records.masking.private_keys import private_keys
+
 _EXACT_PAIRS = 10**6  # beyond it, common lines such as blanks stop being anchors, which keeps the search fast
 
 
@@ -28,18 +31,27 @@ class LineDiff(SequenceMatcher[bytes]):
         return list(self._edits)
 
     def patch(self, old_name: str, new_name: str) -> str:
-        hunks = b"".join(self._hunks()).decode(errors="replace")
+        old, new = _without_keys(self._old), _without_keys(self._new)
+        hunks = b"".join(self._hunks(old, new)).decode(errors="replace")
         return f"--- {old_name}\n+++ {new_name}\n{hunks}" if hunks else ""
 
-    def _hunks(self) -> Iterator[bytes]:
+    def _hunks(self, old: list[bytes], new: list[bytes]) -> Iterator[bytes]:
         for group in self.get_grouped_opcodes():
             yield b"@@ -%b +%b @@\n" % (_span(group[0][1], group[-1][2]), _span(group[0][3], group[-1][4]))
             for tag, old_start, old_end, new_start, new_end in group:
-                lines = [(b" " if tag == "equal" else b"-") + line for line in self._old[old_start:old_end]]
-                lines += [] if tag == "equal" else [b"+" + line for line in self._new[new_start:new_end]]
+                lines = [(b" " if tag == "equal" else b"-") + line for line in old[old_start:old_end]]
+                lines += [] if tag == "equal" else [b"+" + line for line in new[new_start:new_end]]
                 yield from (
                     line if line[-1:] == b"\n" else line + b"\n\\ No newline at end of file\n" for line in lines
                 )
+
+
+def _without_keys(lines: list[bytes]) -> list[bytes]:
+    """A hunk from the middle of a private key would not say what it is."""
+    if b"PRIVATE KEY" not in (data := b"".join(lines)):
+        return lines
+    text = data.decode("latin-1")
+    return io.BytesIO(applied(text, merged(Edit(*span) for span in private_keys(text))).encode("latin-1")).readlines()
 
 
 def _span(start: int, end: int) -> bytes:

@@ -29,6 +29,14 @@ class Recurring:
         self.masker = masker
         self.masked_opening = lru_cache(maxsize=16)(masker.text)
         self._tool_lists: list[_Packed] = []
+        self._known = masker.known
+
+    def refresh(self) -> None:
+        """What was masked before a secret became known may hold it."""
+        self.masker.read_environment()
+        if self._known is not (known := self.masker.known):
+            self.masked_opening.cache_clear()
+            self._tool_lists, self._known = [], known
 
     def tools(self, tools: Any) -> _Packed:
         for known in self._tool_lists:
@@ -47,10 +55,16 @@ class SharedValues:
     def __init__(self, recurring: Recurring) -> None:
         self._recurring = recurring
         self.packer = Packer(recurring.masker, self._share_text)
-        self.pending: list[bytes] = []
+        self._pending: list[bytes] = []
         self.count = 0
         self.flags: dict[int, int] = {}
         self.forget()
+
+    @property
+    def pending(self) -> list[bytes]:
+        """The writer takes it as it starts a line, which is the moment to look for new secret variables."""
+        self._recurring.refresh()
+        return self._pending
 
     def forget(self) -> None:
         """Bounds memory. A value that comes again afterwards is only written again."""
@@ -62,7 +76,7 @@ class SharedValues:
 
     def roll_back(self, count: int) -> None:
         self.count, self.flags = count, {number: flags for number, flags in self.flags.items() if number < count}
-        self.pending.clear()
+        self._pending.clear()
         self.forget()
 
     def release(self) -> None:
@@ -74,7 +88,7 @@ class SharedValues:
         if self._remembered > _REMEMBERED_BYTES:
             self.forget()
         self._remembered += size + 100
-        self.pending.append(line)
+        self._pending.append(line)
         if flags:
             self.flags[self.count] = flags
         self.count += 1
@@ -115,7 +129,7 @@ class SharedValues:
         packer.flags |= earlier
         return self._share_encoded(data, flags), UNKNOWN if flags & LOSSY or not shadowed else shadow(value)
 
-    def continue_list(self, earlier: int, keep: int, tail: list[Any]) -> int:
+    def continue_list(self, earlier: int, keep: int, tail: Any) -> int:
         """A list that is the first `keep` items of an earlier one, then `tail`."""
         packer = self.packer
         before, packer.flags = packer.flags, self.flags.get(earlier, 0) if keep else 0

@@ -9,30 +9,13 @@ from typing import Any
 from snapshotstore.capture.calls import Watcher
 from snapshotstore.capture.directing import UNSPENT, Form
 from snapshotstore.capture.run import Run, enclosing_step
+from snapshotstore.capture.streams import frozen, whole_stream
 from snapshotstore.capture.writer import Fields
 from snapshotstore.providers.usage import model_of
-from snapshotstore.records.packing import MASKED, Named, Packer, Prepacked
+from snapshotstore.records.packing import Named
 
 RESULT_FIELDS = {"model": "response", "memory_read": "value"}
 """Where a kind of step keeps what its call gave, if not in `result`."""
-
-
-def _frozen(run: Run, item: Any) -> Any:
-    if type(item) is str:
-        return item
-    if run.recorder is None or not run.recording:
-        return item if run.director else None
-    packer = Packer(run.recorder.masker)
-    return Prepacked(packer.pack(item), packer.flags)
-
-
-def _stream(run: Run, items: list[Any]) -> Any:
-    """A credential split over two chunks matches nothing in either, so text is also masked as a whole."""
-    if run.recorder and all(type(item) is str for item in items):
-        mask = run.recorder.masker.text
-        if (whole := mask("".join(items))) != "".join(map(mask, items)):
-            return Prepacked([whole], MASKED)
-    return items
 
 
 def _takes_model(function: Callable[..., Any], fields: Fields) -> bool:
@@ -106,7 +89,7 @@ class StepWatcher:
         return self.step.enclosing()
 
     def keep(self, item: Any) -> Any:
-        return _frozen(self.run, item)
+        return frozen(self.run, item)
 
     def returned(self, result: Any) -> None:
         if self.kind == "model" and self.fields["model"] is None:
@@ -118,7 +101,7 @@ class StepWatcher:
             self._extra["abandoned"], error = True, None
         if returned is not None:
             self._extra["returned"] = returned
-        self._end(_stream(self.run, items), streamed=True, error=error)
+        self._end(whole_stream(self.run, items), streamed=True, error=error)
 
     def raised(self, error: BaseException) -> None:
         self._end(None, error=error)
@@ -162,13 +145,13 @@ class TaskWatcher(Unwatched):
         return self._run.active()
 
     def keep(self, item: Any) -> Any:
-        return _frozen(self._run, item)
+        return frozen(self._run, item)
 
     def returned(self, result: Any) -> None:
         self._run.end(output=result)
 
     def streamed(self, items: list[Any], error: BaseException | None, returned: Any = None) -> None:
-        self._run.end(error, output=_stream(self._run, items))
+        self._run.end(error, output=whole_stream(self._run, items))
 
     def raised(self, error: BaseException) -> None:
         self._run.end(error)

@@ -15,6 +15,8 @@ from typing import Any, NamedTuple
 from snapshotstore.capture.line_diff import LineDiff
 from snapshotstore.capture.worktree import Worktree
 from snapshotstore.errors import InvalidInput, LimitExceeded
+from snapshotstore.records.masking import MASK
+from snapshotstore.records.packing import Premasked
 
 MAX_FILE_BYTES = 2 * 2**20
 MAX_FILES = 200_000
@@ -124,7 +126,8 @@ class Workspace:
         lines = LineDiff(old, new)
         change |= {"added": lines.added, "removed": lines.removed}
         if self._patches:
-            change["patch"] = lines.patch(f"a/{path}" if before else "/dev/null", f"b/{path}" if after else "/dev/null")
+            patch = lines.patch(f"a/{path}" if before else "/dev/null", f"b/{path}" if after else "/dev/null")
+            change["patch"] = Premasked(patch) if MASK in patch and b"PRIVATE KEY" in old + new else patch
         return change
 
 

@@ -7,6 +7,7 @@ from snapshotstore.providers import anthropic_messages, gemini, openai_chat, ope
 from snapshotstore.providers.dialect import Deltas, Dialect
 from snapshotstore.providers.framing import Event
 from snapshotstore.providers.shapes import Json, first, items, string, view
+from snapshotstore.records.packing import Prepacked
 
 
 def assembled(response: Any) -> Any:
@@ -20,6 +21,19 @@ def assembled(response: Any) -> Any:
     if dialect is None:
         return response
     return dialect.assemble([Event(None, _plain(chunk)) for chunk in response], Deltas())
+
+
+def is_stream(response: list[Any]) -> bool:
+    """Whether a response that is a list holds the chunks of one reply, and not its finished parts."""
+    if len(response) < 2 or isinstance(response[0], Prepacked):
+        return False
+    head = view(response[0])
+    return (
+        type(response[0]) in (str, bytes)
+        or "delta" in head
+        or head.get("type") == "AIMessageChunk"
+        or bool(_dialect(head))
+    )
 
 
 def _dialect(chunk: Mapping[str, Any]) -> Dialect | None:

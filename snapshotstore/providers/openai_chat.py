@@ -27,6 +27,8 @@ def _assemble(events: Sequence[Event], deltas: Deltas) -> Json:
             for key, value in mapping(part).items():
                 if key == "delta" or (key == "message" and "delta" not in part):
                     _merge(choice["message"], mapping(value), ("choices", position, key), deltas)
+                elif key == "text" and isinstance(value, str):  # Some gateways repeat each piece here.
+                    deltas.add(choice, key, value, ("choices", position, key))
                 elif key == "logprobs" and isinstance(value, dict):
                     _extend(_child(choice, key, dict), value)
                 elif key not in ("message", "logprobs") and (value or key not in choice):

@@ -7,6 +7,8 @@ from typing import Any, ParamSpec, TypeVar
 
 import msgspec
 
+from snapshotstore.records.reading import ABSENT, attributes, is_mapping, stored_attribute, stored_items
+
 P = ParamSpec("P")
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -15,19 +17,20 @@ Path = tuple[str | int, ...]
 
 def view(value: Any) -> Mapping[str, Any]:
     """A dict, or an object's stored attributes. No property runs, and a value without fields has none."""
-    if isinstance(value, dict):
-        return value
-    if value is None or isinstance(value, (str, list, int, float)):
-        return {}
-    if isinstance(value, Mapping):
-        return value
-    stored = getattr(value, "__dict__", None)
-    if isinstance(stored, dict):
-        undeclared = getattr(value, "__pydantic_extra__", None)
-        return {**stored, **undeclared} if undeclared else stored
     kind = type(value)
-    names = getattr(kind, "_fields", None) or getattr(kind, "__slots__", ())
-    return {name: getattr(value, name, None) for name in names}
+    if kind is dict:
+        return value  # type: ignore[no-any-return]
+    if value is None or issubclass(kind, (str, list, int, float)):
+        return {}
+    if is_mapping(value):
+        return stored_items(value) or {}
+    if stored := attributes(value):
+        undeclared = getattr(value, "__pydantic_extra__", None) if hasattr(kind, "__pydantic_extra__") else None
+        return {**stored, **undeclared} if undeclared else stored
+    if issubclass(kind, tuple):
+        return dict(zip(getattr(kind, "_fields", ()), value, strict=False))
+    found = {name: stored_attribute(value, name) for name in getattr(kind, "__slots__", ())}
+    return {name: None if item is ABSENT else item for name, item in found.items()}
 
 
 def items(value: Any) -> Sequence[Any]:

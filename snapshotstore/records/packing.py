@@ -5,7 +5,7 @@ What JSON cannot say becomes a tagged object, `{"$": tag, "v": ...}`. docs/forma
 
 import sys
 from base64 import b64encode
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime, time, timedelta
 from enum import Enum
@@ -15,8 +15,10 @@ from types import MappingProxyType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from snapshotstore.errors import LimitExceeded
+from snapshotstore.records.concealing import VALUE_KEYS, Concealer
 from snapshotstore.records.jsonio import dumps
-from snapshotstore.records.masking import MASK, Masker
+from snapshotstore.records.masking import Masker
+from snapshotstore.records.reading import ABSENT, attributes, is_mapping, stored_attribute, stored_items
 
 MASKED, LOSSY, REFUSED = 1, 2, 4
 LARGE_TEXT = 256
@@ -26,7 +28,6 @@ MAX_VALUE_BYTES = 256 * 2**20
 _MAX_DESCRIPTION = 10_000
 _MAX_DECIMAL_BITS = 8000  # Python refuses to print or parse much longer integers in base ten
 _REMEMBERED = 4096
-_TEXTS = (str, bytes)
 _SCALARS = {"decimal:Decimal": "decimal", "uuid:UUID": "uuid", "fractions:Fraction": "fraction"}
 
 
@@ -63,11 +64,18 @@ class Prepacked(NamedTuple):
     flags: int
 
 
+class Premasked(NamedTuple):
+    """Packs as `value` alone, and says that something in it was masked already."""
+
+    value: Any
+
+
 class Packer:
     """`flags` gathers what happened to the values packed since it was last cleared. Not thread-safe."""
 
     def __init__(self, masker: Masker, share_text: Callable[[str], Any] | None = None) -> None:
-        self.masker, self.flags = masker, 0
+        masker.read_environment()
+        self.masker, self.flags, self._concealer = masker, 0, Concealer(masker)
         self._large_text = share_text or self.masked
         self._clean, self._clean_keys = masker.clean_texts, masker.clean_keys
         self._path: set[int] = set()
@@ -118,11 +126,13 @@ class Packer:
         # Plain loops, because before Python 3.12 a comprehension doubles the stack that deep values need.
         if cls is dict:
             packed, clean_keys = {}, self._clean_keys
-            if "value" in value and "name" in value:  # as HAR files and browsers list headers
-                value = value | {"value": self._header([value["name"], value["value"]])[1]}
             for key, item in value.items():
                 if key in clean_keys and type(key) is str:
                     packed[key] = self._walk(item, depth + 1)
+                elif key in VALUE_KEYS and type(key) is str:
+                    packed[key] = self._field(
+                        key, self._noted(item, self._concealer.beside(value, key, item)), depth + 1
+                    )
                 elif self._is_plain_key(key):
                     packed[key] = self._field(key, item, depth + 1)
                 else:
@@ -131,7 +141,9 @@ class Packer:
         elif cls is list:
             self._spend(8 * len(value))
             packed = []
-            for item in self._header(value) if len(value) == 2 else value:
+            if len(value) > 1 and type(value[0]) is not dict:
+                value = self._noted(value, self._concealer.listed(value))
+            for item in value:
                 packed.append(self._walk(item, depth + 1))
         else:
             packed = self._other(value, depth + 1)
@@ -152,35 +164,17 @@ class Packer:
     def _is_plain_key(self, key: Any) -> bool:
         if type(key) is not str or key == "$" or self.masker.text(key) is not key:
             return False
-        if len(key) < LARGE_TEXT and not self.masker.is_secret_field(key):
+        if len(key) < LARGE_TEXT and not self.masker.secrecy(key):
             _remember(self._clean_keys, key)
         return True
 
     def _field(self, key: Any, item: Any, depth: int) -> Any:
-        name = key.decode("latin-1") if isinstance(key, bytes) else key
-        if isinstance(name, str) and self.masker.is_secret_field(name):
-            is_jar = type(item) is dict and name.lower() == "cookie" and "type" not in item
-            item = {cookie: self._concealed(part) for cookie, part in item.items()} if is_jar else self._concealed(item)
-        return self._walk(item, depth)
+        return self._walk(self._noted(item, self._concealer.named(key, item)), depth)
 
-    def _header(self, pair: list[Any]) -> list[Any]:
-        if type(pair[0]) in _TEXTS and type(pair[1]) in _TEXTS and len(pair[0]) < 20:
-            name, value = (part.decode("latin-1") if isinstance(part, bytes) else part for part in pair)
-            if self.masker.is_secret_header(name, value):
-                return [pair[0], self._concealed(pair[1])]
-        return pair
-
-    def _concealed(self, item: Any) -> Any:
-        """An object under a secret's name is left alone: it is that field's schema, not its value."""
-        if type(item) in (list, tuple, set, frozenset):
-            return type(item)(part if isinstance(part, list | tuple) else self._concealed(part) for part in item)
-        scalar = isinstance(item, str | bytes | bytearray | int | float) or type_name(type(item)) in _SCALARS
-        if isinstance(item, bool) or not scalar or item in ("", MASK):
-            return item
-        if isinstance(item, str) and self.masker.is_allowed(item):
-            return item
-        self.flags |= MASKED
-        return MASK
+    def _noted(self, original: Any, concealed: Any) -> Any:
+        if concealed is not original:
+            self.flags |= MASKED
+        return concealed
 
     def _pairs(self, mapping: Mapping[Any, Any], depth: int) -> list[Any]:
         pairs: list[Any] = []
@@ -196,6 +190,9 @@ class Packer:
         if cls is Prepacked:
             self.flags |= value.flags
             return value.data
+        if cls is Premasked:
+            self.flags |= MASKED
+            return self._walk(value.value, depth)
         if cls is Named:
             return self._field(value.name, value.value, depth)
         if cls in (tuple, set, frozenset, deque):
@@ -203,8 +200,7 @@ class Packer:
             return {"$": cls.__name__, "v": sorted(items, key=dumps) if cls in (set, frozenset) else items}
         if cls in (bytes, bytearray, memoryview):
             self._spend(len(value))
-            text = b64encode(self.masked(bytes(value).decode("latin-1")).encode("latin-1")).decode()
-            return {"$": "bytearray" if cls is bytearray else "bytes", "v": self._base64(text)}
+            return {"$": "bytearray" if cls is bytearray else "bytes", "v": self._bytes(bytes(value))}
         if cls in (datetime, date, time):
             more = {"zone": getattr(getattr(value, "tzinfo", None), "key", None), "fold": getattr(value, "fold", 0)}
             return {"$": cls.__name__, "v": value.isoformat()} | {name: part for name, part in more.items() if part}
@@ -212,20 +208,21 @@ class Packer:
             return {"$": "timedelta", "v": [value.days, value.seconds, value.microseconds]}
         if cls is complex or type_name(cls) in _SCALARS:
             return {"$": _SCALARS.get(type_name(cls), "complex"), "v": str(value)}
-        if isinstance(value, PurePath):
+        if issubclass(cls, PurePath):
             return {"$": "path" if hasattr(value, "exists") else "purepath", "v": self.masked(str(value))}
-        if isinstance(value, BaseException):
+        if issubclass(cls, BaseException):
             return self._exception(value, depth)
         return self._instance(value, depth + 1)
 
-    def _base64(self, text: str) -> Any:
-        """Shared like other large text, unless the letters happen to look like a credential."""
+    def _bytes(self, data: bytes) -> Any:
+        """Shared like other large text, unless the letters happen to match a pattern."""
+        text = b64encode(self.masked(data.decode("latin-1")).encode("latin-1")).decode()
         return self._large_text(text) if len(text) >= LARGE_TEXT and self.masker.text(text) is text else text
 
     def _instance(self, value: Any, depth: int) -> Any:
         cls = type(value)
         more: dict[str, Any] = {}
-        if isinstance(value, Enum):
+        if issubclass(cls, Enum):
             tag, content = "enum", value.value
         elif hasattr(cls, "__pydantic_validator__") and hasattr(value, "__pydantic_fields_set__"):
             given = value.__pydantic_fields_set__
@@ -234,18 +231,29 @@ class Packer:
             defaults = {name: item for name, item in vars(value).items() if name not in given and item is not None}
             more = {"defaults": defaults, "private": value.__pydantic_private__}
         elif (names := field_names(cls)) is not None:
-            tag, content = "object", {name: getattr(value, name) for name in names if hasattr(value, name)}
-            more = {"attributes": {name: item for name, item in _attributes(value).items() if name not in content}}
+            stored = attributes(value)
+            found = {name: stored[name] if name in stored else stored_attribute(value, name) for name in names}
+            tag, content = "object", {name: item for name, item in found.items() if item is not ABSENT}
+            more = {"attributes": {name: item for name, item in stored.items() if name not in content}}
+            if any(type(getattr(cls, name, None)) is property for name in found.keys() - content.keys()):
+                self.flags |= LOSSY
         elif cls is SimpleNamespace:
             tag, content = "object", vars(value)
-        elif isinstance(value, dict | MappingProxyType):
-            tag, content = "subclass", dict(value.items())
-        elif isinstance(value, str | int | float | list | tuple):
+        elif issubclass(cls, dict | MappingProxyType) and (items := stored_items(value)) is not None:
+            tag, content = "subclass", items
+            if cls.items not in (dict.items, OrderedDict.items, MappingProxyType.items):  # it may show other items
+                self.flags |= LOSSY
+        elif issubclass(cls, list | tuple):
+            base: Any = list if issubclass(cls, list) else tuple
+            tag, content = "subclass", base(base.__iter__(value))
+            if base is tuple and type(names := getattr(cls, "_fields", None)) is tuple:
+                content = self._noted(content, self._concealer.fields(names, content))
+        elif issubclass(cls, str | int | float):
             base = builtin_base(cls)
             tag, content = "subclass", str.__str__(value) if base is str else base(value)
         else:
             return self._described(value, depth)
-        if tag == "subclass" and _attributes(value):
+        if tag == "subclass" and attributes(value):
             self.flags |= LOSSY
         packed = {"$": tag, "type": type_name(cls), "v": self._walk(content, depth)}
         return packed | {name: self._walk(part, depth) for name, part in more.items() if part}
@@ -265,19 +273,14 @@ class Packer:
         return packed
 
     def _described(self, value: Any, depth: int) -> Any:
-        packed = self._lossy(value, self.masked(_text_of(repr, value))[:_MAX_DESCRIPTION])
-        if isinstance(value, Mapping):
-            packed["items"] = self._walk(dict(value), depth)
-            packed["v"] = "a mapping"
-        return packed
+        if not is_mapping(value):
+            return self._lossy(value, self.masked(_text_of(repr, value))[:_MAX_DESCRIPTION])
+        packed, items = self._lossy(value, "a mapping"), stored_items(value)
+        return packed if items is None else packed | {"items": self._walk(items, depth)}
 
     def _lossy(self, value: Any, description: str) -> dict[str, Any]:
         self.flags |= LOSSY
         return {"$": "lossy", "type": type_name(type(value)), "v": description}
-
-
-def _attributes(value: Any) -> dict[str, Any]:
-    return getattr(value, "__dict__", {})
 
 
 def _text_of(show: Callable[[Any], str], value: Any) -> str:

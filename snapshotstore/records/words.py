@@ -19,7 +19,10 @@ def capped(value: Any, length: int = MAX_WORDS) -> str:
 
 def words(value: Any, masker: Masker, length: int = MAX_WORDS) -> str:
     text = str.__str__(value) if isinstance(value, str) else str(value)
+    masker.read_environment()
     masked = text if text in masker.clean_texts else masker.text(text)
+    if masked is not text and any(secret in text for secret in masker.known):
+        masked = MASK  # all of it, since a process without this secret could not work out which part
     return capped(masked if masked is text else _told_apart(masked, text), length)
 
 
@@ -28,8 +31,14 @@ def _told_apart(masked: str, original: str) -> str:
     return f"{masked}#{facet('masked', original)[:12]}"
 
 
+def other_spellings(value: Any) -> tuple[str, str]:
+    """How it is stored if it was written under other rules or secret variables: as it is, or masked whole."""
+    text = str.__str__(value) if isinstance(value, str) else str(value)
+    return capped(text), _told_apart(MASK, text)
+
+
 def _tag_value(key: str, value: Any, masker: Masker) -> str:
-    if masker.is_secret_field(key) and not str(value).startswith(f"{MASK}#"):
+    if masker.is_secret(key, str(value)) and not str(value).startswith(f"{MASK}#"):
         return _told_apart(MASK, str(value))
     return words(value, masker)
 

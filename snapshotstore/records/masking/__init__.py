@@ -1,0 +1,6 @@
+"""Finds credentials, and nothing else. docs/masking.md gives the rules in words."""
+
+from snapshotstore.records.masking.edits import MASK
+from snapshotstore.records.masking.masker import Masker, Unmasked
+
+__all__ = ["MASK", "Masker", "Unmasked"]

@@ -1,0 +1,176 @@
+"""A value that follows its name in text: in code, JSON, YAML, XML, a query, a command or a sentence."""
+
+import re
+from collections.abc import Callable, Iterator
+from string import ascii_letters, digits
+
+from snapshotstore.records.masking import values
+from snapshotstore.records.masking.edits import MASK, Edit
+from snapshotstore.records.masking.names import NAME_TAIL, Secrecy, is_variable, qualifies
+from snapshotstore.records.masking.patterns import COLOUR, QUOTE, regex
+from snapshotstore.records.masking.tables import column_below
+
+Judge = Callable[[str], Secrecy]
+_NAME_CHARACTERS = ascii_letters + digits + "_-."
+_LONGEST_NAME = 80
+
+# Hints, on lower-cased text: a name ends here, and what follows could be its value.
+_FAR = r"""[\\"',:{ \t\r\n+-]{1,40}(?:value|type|sensitive|default)\b"""
+_SENTENCE = (
+    r"[^\n.]{0,2} (?:is|was|to|as|for|of|on|in|i|we|you|has|will|should|here|below|--?[a-z]+|\([^\n)]{1,30}\))\b"
+)
+_ANYTHING = rf"""(?=[\\"'`\]*\x1b]|[ \t]*+[:=>|,(?]|\t| +[^ ]{{0,40}}?[^a-z ]|{_SENTENCE}|{_FAR})"""
+_TOKEN = r"[\w+/.~:-]"
+_LONG = (
+    rf"(?=(?:\x1b\[[0-9;]*m|: ?str|[^a-z0-9]){{1,40}}+(?:(?:bearer|basic|token|b)\W{{1,3}})?"
+    rf"(?:(?={_TOKEN}{{0,30}}[0-9]){_TOKEN}{{12}}|[a-z]{{20}})|{_SENTENCE}|{_FAR})"
+)
+HINTS = {
+    "key": rf"key(?:(?:(?<=[ites]key)|(?<=[ites][-_]key))(?:_base)?{NAME_TAIL}{_ANYTHING}|{NAME_TAIL}{_LONG})",
+    "token": rf"token(?:(?<=[-_a-z]token){NAME_TAIL}{_ANYTHING}|{NAME_TAIL}{_LONG})",
+    "secret": rf"secret{NAME_TAIL}{_ANYTHING}",
+    "pass": rf"pass(?:word|wd|phrase|code)?{NAME_TAIL}{_ANYTHING}",
+    "pw": rf"pwd?{NAME_TAIL}{_ANYTHING}",
+    "auth": rf"auth(?:orization{NAME_TAIL}{_ANYTHING}|(?<=masterauth)|{NAME_TAIL}{_LONG})",
+    "cookie": rf"cookie{NAME_TAIL}{_ANYTHING}",
+    "cred": rf"cred(?:entials?|s){NAME_TAIL}{_LONG}",
+    "_pat": rf"_pat(?![a-z0-9_]){_LONG}",
+    "psk": rf"psk{NAME_TAIL}{_LONG}",
+    "mnemonic": rf"mnemonic{NAME_TAIL}{_ANYTHING}",
+}
+
+_GAP = rf"(?:[ \t]|{COLOUR}){{0,40}}+"
+_LINE_BREAK = r"(?:\r?\n|(?:\\{1,2}r)?\\{1,2}n)"
+_BETWEEN = r"""(?:[\s"',:{+-]|\\[nr]?|(?<=\s)[0-9]{1,6}(?=[\t:→])){1,60}+"""
+_SIGN = (
+    rf"(?:{QUOTE}|\*\*)?\]?(?:"
+    rf"""(?P<listed>{_BETWEEN}(?:(?i:type|sensitive){_BETWEEN}\w{{1,20}}{_BETWEEN}){{0,2}}"""
+    rf"(?i:(?:parameter)?value|default)(?:{QUOTE})?{_GAP}[:=]{_GAP})"
+    rf"|(?P<assigned>{_GAP}(?:: [A-Za-z&][\w.\[\]]{{1,30}}(?: \| \w{{1,20}})? ?= ?|:=|=>|\?=|[:=](?![=:]))(?:\*\*)?{_GAP}"
+    rf"(?:[|>]-?{_LINE_BREAK}[ \t]{{1,40}})?(?:(?:SecretStr|Secret|String|AzureKeyCredential)\()?)"
+    r"|(?P<element>>(?:<!\[CDATA\[)?)"
+    rf"|(?P<argument>(?:,\s{{0,40}}|\()(?=b?{QUOTE}))"
+    r"|(?P<told>(?: [\w@'(),/-]{1,30}+(?:\.[a-z][\w.]{0,30}+)?){0,7}?(?: (?:is|was|to|as|be)(?: now| still)?:? |: |:\n{1,2}))"
+    rf"|(?P<spaced>(?=[ \t]){_GAP}(?:[|│] {_GAP}|(?:--body|--value|-b|-w) |string = )?)"
+    r")"
+)
+_QUOTED = (
+    rf"[bfru]?(?P<quote>{QUOTE})(?:(?P=quote){{2}})?(?![\s),+;\]])"
+    r"(?P<value>(?:(?!(?P=quote))(?:\\.|[^\x00-\x1f])){1,8192}+)(?:(?P=quote)|\Z)"
+)
+# A separator ends the value only if something else starts there, since passwords hold these marks too.
+_BARE = r"""(?:[^\x00-\x20\x7f-\xa0"'\\`&;,<]|[&;,<](?![\w. -]{1,40}=|[\s&"'\\/]|\Z)){1,8192}+"""
+_BARE_TOKEN = r"[\w+/.~:|%!@#$^*-]{1,4097}+={0,2}"
+
+
+def assigned(text: str, end: int, judge: Judge) -> Iterator[Edit]:
+    """The secret that follows the name which ends at `end`."""
+    head = text[max(end - _LONGEST_NAME, 0) : end]
+    lead = head.rstrip(_NAME_CHARACTERS)
+    name = head[len(lead) :]
+    if len(name) == _LONGEST_NAME:  # the end of a blob
+        return
+    if lead.endswith("\\") and name[0] in "nrt":
+        lead, name = "\n", name[1:]
+    if len(name) < 6 and regex(r"[\x00-\x08\x0e-\x1a]").search(lead):  # binary data spells short names by chance
+        return
+    secrecy = judge(name)
+    if (
+        name.lower() in ("key", "token")
+        and lead.endswith(" ")
+        and qualifies(word := (lead.split() or [""])[-1].lstrip("*(\"'"))
+    ):
+        secrecy = min(judge(f"{word}_{name}"), Secrecy.MIXED)
+    elif secrecy is Secrecy.DENSE and name == "key" and lead.endswith(("?", "&")):
+        secrecy = Secrecy.RANDOM
+    if secrecy:
+        yield from value_after(text, end, secrecy, name, lead)
+
+
+def value_after(text: str, end: int, secrecy: Secrecy, name: str, lead: str) -> Iterator[Edit]:
+    if secrecy >= Secrecy.RANDOM:
+        yield from column_below(text, end, min(secrecy, Secrecy.MIXED))
+    if not (sign := regex(_SIGN).match(text, end)):
+        return
+    edit = _value(text, sign, secrecy, name, lead)
+    if edit is None and sign.lastgroup == "told" and text[end] == " ":  # "password hunter2 to log in"
+        edit = _value(text, regex("(?P<spaced> +)").match(text, end) or sign, secrecy, name, lead)
+    if edit:
+        yield edit
+
+
+def _value(text: str, sign: re.Match[str], secrecy: Secrecy, name: str, lead: str) -> Edit | None:
+    is_certain = sign.lastgroup in ("assigned", "listed", "element")
+    if secrecy is Secrecy.ALL and not is_certain:
+        return None
+    if quoted := regex(_QUOTED).match(text, sign.end()):
+        value = quoted["value"]
+        is_statement = sign.lastgroup == "spaced" and (name == "PASSWORD" or name.startswith("--"))
+        level = min(secrecy, Secrecy.ANY if is_certain or is_statement else Secrecy.MIXED)
+        if values.is_example(value) or (len(value) < 3 and secrecy < Secrecy.ALL) or (quoted[0][0] == "f" and "{" in value):
+            return None
+        if not (is_certain or is_statement or _stands_out(value) or secrecy is Secrecy.HEADER):
+            return None
+        if quoted["quote"] == "`" and not _stands_out(value):  # Markdown
+            return None
+        is_own = secrecy is Secrecy.ALL and not regex(r"\[masked]|[$%{<*.…].*").fullmatch(value)
+        if not (is_own or values.is_secret(level, value)):
+            return None
+        scheme = regex(rf"(?i)(?:{values.SCHEMES}) (?=\S+$)").match(value) if level <= Secrecy.MIXED else None
+        return Edit(quoted.start("value") + (scheme.end() if scheme else 0), quoted.end("value"))
+    if secrecy >= Secrecy.ANY and sign.lastgroup == "assigned" and (quote := regex(QUOTE).match(sign[0])):
+        if ":" in sign[0] and (number := regex(r"-?[0-9][0-9.]{0,60}(?!\w)").match(text, sign.end())):
+            return Edit(*number.span(), f"{quote[0]}{MASK}{quote[0]}")  # so that JSON stays JSON
+    return _bare(text, sign, secrecy, name, lead)
+
+
+def _bare(text: str, sign: re.Match[str], secrecy: Secrecy, name: str, lead: str) -> Edit | None:
+    start = sign.end()
+    if (sign[0] == ":" and lead.endswith(":")) or text.startswith("AWS4-", start):  # an ARN; a signature's scheme
+        return None
+    if scheme := regex(rf"(?i)(?:{values.SCHEMES}) (?:token=)?(?=[\w+/.~=-]{{8}})").match(text, start):
+        start = scheme.end() if name.lower().endswith(("authorization", "auth")) else start
+    if name.lower().endswith("cookie") and (jar := regex(r"""[\w.-]{1,100}=[^\r\n"'\\]++""").match(text, start)):
+        is_template = values.is_placeholder(jar[0].partition("=")[2].partition(";")[0])
+        return Edit(*jar.span()) if sign[0].startswith(":") and not is_template else None
+    if not (bare := regex(_BARE if secrecy >= Secrecy.HEADER else _BARE_TOKEN).match(text, start)):
+        return None
+    in_query = sign[0] == "=" and lead.endswith(("?", "&"))
+    value = (bare[0].partition("&")[0] if in_query else bare[0]).rstrip(")]}.:")
+    end = start + len(value)
+    if len(value) < 6 or values.is_example(value) or values.is_placeholder(value) or values.is_location(value):
+        return None
+    if secrecy >= Secrecy.ANY and (in_query or _is_setting(text, sign, end, name, lead)):
+        is_reference = regex(r"[a-z_]{2,20}\.[A-Za-z_.]+(?:[(\[].*)?|[a-z_]+[(\[].*|[A-Z][a-z]+(?:[A-Z][a-z]+)*Str")
+        return None if is_reference.fullmatch(value[:200]) else Edit(start, end)
+    if values.is_code(value):
+        return None
+    if sign.lastgroup in ("told", "spaced"):
+        if not _stands_out(value):
+            return None
+    elif sign.lastgroup == "element" and not text.startswith(("</", "]]>"), end):
+        return None
+    elif secrecy >= Secrecy.ANY and regex(r"[0-9]+|[a-z]+(?:-[a-z]+){2,}").fullmatch(value[:200]):
+        return Edit(start, end)
+    return Edit(start, end) if values.is_secret(min(secrecy, Secrecy.MIXED), value) else None
+
+
+def _stands_out(value: str) -> bool:
+    """From the words and the code that may follow a name in a sentence."""
+    ordinary = r"[0-9]+-?[a-z]+$|v?[0-9.]+[-./:,]|[\w.-]+=[^=]|[-(\[~]|.*[(\[].*[)\]]$|[A-Z]+(?:_[A-Z0-9]+){2,}$|[a-z]+(?:-[a-z]+)+-[0-9]$"
+    if len(value) < 7 or values.is_code(value):
+        return False
+    is_chosen = not regex(ordinary).match(value[:200]) and regex(r"[0-9]|\w[!@#$%^&*]\w").search(value)
+    return bool(is_chosen) or values.is_random(value)
+
+
+def _is_setting(text: str, sign: re.Match[str], end: int, name: str, lead: str) -> bool:
+    """Where nothing but the value itself can stand, so that even a plain word is one."""
+    if sign.lastgroup == "element":
+        return text.startswith(("</", "]]>"), end)
+    if text.startswith((",", ")"), end) or lead.endswith("("):
+        return False
+    if sign[0] == "=":
+        return is_variable(name) or name.startswith("--") or lead.endswith(";") or "." in name.removeprefix("self.")
+    ends_line = regex(r"[ \t]{0,40}(?:[\r\n#]|\\[nr]|\Z)").match(text, end)
+    return sign[0] == ": " and is_variable(name) and bool(ends_line) and not text[sign.end()].isupper()

@@ -1,0 +1,72 @@
+"""Runs the rules over a text. Searching for their literal parts first is many times as fast as running them all."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
+
+from stringzilla import contains, find, translate
+
+from snapshotstore.records.masking import assignments, shapes
+from snapshotstore.records.masking.edits import Edit
+from snapshotstore.records.masking.names import Secrecy
+from snapshotstore.records.masking.patterns import START, byte_regex
+from snapshotstore.records.masking.places import PLACES, at_place
+from snapshotstore.records.masking.private_keys import encoded_keys, private_keys
+
+_WHOLE_TEXT = {"private key": private_keys, "private-lines": private_keys, "ls0tls1crudjti": encoded_keys}
+_PARTS = tuple(part.encode() for part in dict.fromkeys((*assignments.HINTS, *PLACES, *_WHOLE_TEXT)))
+_SHORTEST, _SHORTEST_KEY = 8, 19
+_LOWER = bytes(range(256)).lower()
+
+
+@cache
+def _any_hint(part: bytes) -> Callable[[bytes, int], re.Match[bytes] | None]:
+    """All its hints start with the part, which lets the search skip from one occurrence to the next."""
+    name = part.decode()
+    hints = [place.hint for place in PLACES.get(name, ())]
+    hints += [assignments.HINTS[name]] if name in assignments.HINTS else []
+    rests = "|".join(f"(?:{hint.removeprefix(name)})" for hint in hints)
+    return byte_regex(f"{re.escape(name)}(?:{rests})").search
+
+
+class Finder:
+    def __init__(self, judge: assignments.Judge, own_names: Iterable[str]) -> None:
+        self._judge = judge
+        words = [re.split("[-_]", name.lower()) for name in own_names]
+        self._own_endings = {parts[-1] for parts in words}
+        spelled = "|".join("[-_]?".join(map(re.escape, parts)) for parts in words)
+        self._own = re.compile(rf"{START}(?<!_)(?i:{spelled})(?!\w)") if words else None
+
+    def edits(self, text: str) -> list[Edit]:
+        found: list[Edit] = []
+        if len(text) >= _SHORTEST:
+            data = text.encode("latin-1", "replace")  # one byte for each character, so that places carry over
+            if len(data) >= _SHORTEST_KEY:
+                found = shapes.keys(text, data)
+            lower = translate(data, _LOWER)
+            for part in filter(partial(contains, lower), _PARTS):
+                if hit := _any_hint(part)(lower, find(lower, part)):
+                    found += self._near(text, lower, part.decode(), hit.start())
+        if self._own and any(map(text.lower().__contains__, self._own_endings)):
+            for name in self._own.finditer(text):
+                lead = text[max(name.start() - 1, 0) : name.start()]
+                found += assignments.value_after(text, name.end(), Secrecy.ALL, name[0], lead)
+        return found
+
+    def _near(self, text: str, lower: bytes, part: str, first: int) -> Iterator[Edit]:
+        if part in _WHOLE_TEXT:
+            yield from (Edit(*span) for span in _WHOLE_TEXT[part](text))
+        if part in assignments.HINTS:
+            search, place = byte_regex(assignments.HINTS[part]).search, first
+            while name := search(lower, place):
+                edits = list(assignments.assigned(text, name.end(), self._judge))
+                # A long value is not read again for each name inside it.
+                is_long = len(edits) == 1 and edits[0].start - name.end() < _SHORTEST
+                place = edits[0].end if is_long else name.end()
+                yield from edits
+        for rule in PLACES.get(part, ()):
+            search, place = byte_regex(rule.hint).search, first
+            while hit := search(lower, place):
+                spans = list(at_place(text, hit.start(), rule))
+                place = spans[0][1] if spans else hit.start() + 1
+                yield from (Edit(*span) for span in spans)

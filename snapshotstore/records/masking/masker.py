@@ -1,0 +1,140 @@
+"""Masks credentials in a text, in a text's pieces, and under a name."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+
+from snapshotstore.records.masking import values
+from snapshotstore.records.masking.edits import MASK, Edit, applied, merged, spread
+from snapshotstore.records.masking.environment import Environment, written_forms
+from snapshotstore.records.masking.events import spelled_texts
+from snapshotstore.records.masking.finding import Finder
+from snapshotstore.records.masking.names import Secrecy, fold, secrecy_of
+
+_MOST_LEARNED, _MOST_VARIABLES = 64, 1024
+_PASSES = 4
+
+
+class Masker:
+    """Masking twice gives what masking once does, so a masked record can be compared with a live value."""
+
+    def __init__(
+        self,
+        patterns: Iterable[str] = (),
+        fields: Iterable[str] = (),
+        allow_patterns: Iterable[str] = (),
+        allow_fields: Iterable[str] = (),
+    ) -> None:
+        allowed = dict.fromkeys(map(fold, allow_fields), Secrecy.NONE)
+        own_names = [name for name in fields if fold(name) not in allowed]
+        self._configured = dict.fromkeys(map(fold, own_names), Secrecy.ALL) | allowed
+        self._finder = Finder(self.secrecy, own_names)
+        self._custom = [re.compile(pattern) for pattern in patterns]
+        self._allowed = [re.compile(pattern) for pattern in allow_patterns]
+        self._environment = Environment(self.secrecy)
+        self._learned: tuple[str, ...] = ()
+        self._variables: tuple[str, ...] = ()
+        self.known: tuple[str, ...] = ()
+        """Secrets that are masked wherever they occur. It is a new object whenever they change."""
+        # Short strings already found harmless, which packers skip.
+        self.clean_texts: set[str] = set()
+        self.clean_keys: set[str] = set()
+        self.read_environment()
+
+    def secrecy(self, name: str) -> Secrecy:
+        if self._configured:
+            if (own := self._configured.get(fold(name))) is not None:
+                return own
+            if self._configured.get(fold(name.rpartition(".")[2])) is Secrecy.NONE:
+                return Secrecy.NONE
+        return secrecy_of(name)
+
+    def is_secret_field(self, name: str) -> bool:
+        """Whether the name is mainly that of a secret. `is_secret` also looks at the value."""
+        return self.secrecy(name) >= Secrecy.HEADER
+
+    def is_secret(self, name: str, value: str) -> bool:
+        return self.conceals(self.secrecy(name), value)
+
+    def conceals(self, secrecy: Secrecy, value: str) -> bool:
+        return values.is_secret(secrecy, value) and not self.is_allowed(value)
+
+    def is_allowed(self, secret: str) -> bool:
+        return any(pattern.fullmatch(secret) for pattern in self._allowed)
+
+    def learn(self, secret: str) -> None:
+        """Masks this very text too. Only the latest are kept, since a gateway may see any number of bad keys."""
+        if secret not in self._learned and not self.is_allowed(secret):
+            self._learned = (secret, *self._learned)[:_MOST_LEARNED]
+            self._changed()
+
+    def read_environment(self) -> None:
+        """A variable's value stays secret after the variable has changed or gone."""
+        if not self._environment.is_unchanged():
+            current = self._environment.current()
+            new = (secret for secret in self._environment.new_secrets(current) if not self.is_allowed(secret))
+            secrets = [form for secret in new for form in written_forms(secret)]
+            if not set(secrets) <= set(self._variables):
+                self._variables = tuple(dict.fromkeys((*secrets, *self._variables)))[:_MOST_VARIABLES]
+                self._changed()
+            self._environment.seen = current  # last, so that another thread does not go ahead without them
+
+    def _changed(self) -> None:
+        self.known = self._learned + self._variables
+        self.clean_texts.clear()
+        self.clean_keys.clear()
+
+    def text(self, text: str) -> str:
+        """`text` with its credentials masked: the same object if it has none."""
+        if not (edits := self._edits(text, self._custom)):
+            return text
+        for _ in range(_PASSES):  # a mask can end a word, and so bring out what follows it
+            text = applied(text, edits)
+            if not (edits := self._edits(text, ())):
+                break
+        return text
+
+    def pieces(self, pieces: Sequence[str], between: str = "") -> Sequence[str]:
+        """Masks the text that they add up to, and gives as many pieces back: the same object if it has no secret."""
+        text = between.join(pieces)
+        edits = self._edits(text, self._custom, is_stream=not between and "\n" in text)
+        if not (changes := list(spread(edits, pieces, len(between))) if edits else None):
+            return pieces
+        masked = list(pieces)
+        for index, group in groupby(changes, key=lambda change: change[0]):
+            masked[index] = applied(pieces[index], (edit for _, edit in group))
+        return masked
+
+    def _edits(self, text: str, custom: Iterable[re.Pattern[str]], is_stream: bool | None = None) -> list[Edit]:
+        found = self._finder.edits(text)
+        for secret in self.known:
+            if secret in text:
+                found += (Edit(*match.span()) for match in re.finditer(re.escape(secret), text))
+        for pattern in custom:
+            group = "secret" if "secret" in pattern.groupindex else 0
+            found += (Edit(*match.span(group)) for match in pattern.finditer(text))
+        if found:
+            found = [edit for edit in found if self._changes(text[edit.start : edit.end])]
+        if is_stream or (is_stream is None and "\ndata:" in text):
+            found += self._across_events(text, custom)
+        return merged(found) if found else found
+
+    def _changes(self, secret: str) -> bool:
+        return secret not in ("", MASK) and not self.is_allowed(secret)
+
+    def _across_events(self, text: str, custom: Iterable[re.Pattern[str]]) -> Iterator[Edit]:
+        for spans in spelled_texts(text):
+            pieces = [text[start:end] for start, end in spans]
+            if len(set(pieces)) > 1:  # not an id that every event repeats
+                for index, (start, end, new) in spread(self._edits("".join(pieces), custom, False), pieces):
+                    yield Edit(spans[index][0] + start, spans[index][0] + end, new)
+
+
+class Unmasked(Masker):
+    """Finds nothing. For comparing with what was stored before a rule existed."""
+
+    def secrecy(self, name: str) -> Secrecy:
+        return Secrecy.NONE
+
+    def _edits(self, text: str, custom: Iterable[re.Pattern[str]], is_stream: bool | None = None) -> list[Edit]:
+        return []

@@ -1,0 +1,110 @@
+"""How strongly a name says that its value is a secret."""
+
+from enum import IntEnum
+from functools import lru_cache
+
+from snapshotstore.records.masking.patterns import regex
+
+
+class Secrecy(IntEnum):
+    """Which values are secrets under a name."""
+
+    NONE = 0
+    DENSE = 1
+    """Only random text in both letter cases, since hashes and ids stand under `key` too."""
+    RANDOM = 2
+    HEADER = 3
+    """Also a scheme with what follows it, and cookies."""
+    MIXED = 4
+    """Also what people choose as passwords: letters with digits or symbols."""
+    ANY = 5
+    """All but placeholders and words such as "required"."""
+    ALL = 6
+    """The user has named the field."""
+
+
+def _set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+_PASSWORDS = ("password", "passwd", "passphrase", "secret", "requirepass", "masterauth", "secretkeybase")
+_CERTAIN_KEYS = _set("api secret private secretaccess")
+_CERTAIN_TOKENS = _set("access refresh id auth api bearer session security github gitlab gh hf npm slack bot vault")
+_CERTAIN = (*_PASSWORDS, *(word + "key" for word in _CERTAIN_KEYS))
+_LIKELY_KEYS = _set(
+    "access account master signing encryption encrypt license licence subscription client app application auth admin "
+    "service shared preshared hmac jwt aes crypto storage functions write deploy integration routing consumer unseal"
+)
+_OTHER_KEYS = _set(
+    "cache sort partition primary foreign unique index row range hash object s3 file blob bucket path idempotency "
+    "idempotent dedup dedupe deduplication public pub publishable site host lookup group map dict item record entity "
+    "message event issue project translation i18n memory state lock shard composite natural surrogate start end last "
+    "next prev evaluated search query column field node job task order request correlation trace tag config flag kms "
+    "redis doc document asset image upload thread parent resource cursor content product customer pagination"
+)
+_OTHER_TOKENS = _set(
+    "page next prev previous continuation continue pagination paging cursor sync delta resume idempotency client "
+    "request change start starting end stop eos bos pad unk sep cls mask cancel cancellation lock fencing share"
+)
+_FLAGS = _set("is has have use uses need needs require requires show hide allow enable no min max num ask should")
+# Words that may follow the one that matters, as in `DB_PASSWORD_PROD`.
+_SUFFIX_WORDS = (
+    "value string str text plain plaintext raw data b64 base64 hex json prod production dev staging test live old new "
+    "current confirm confirmation primary secondary backup ro rw v input field"
+)
+_SUFFIXES = _set(_SUFFIX_WORDS)
+NAME_TAIL = rf"(?:[-_]?(?:{'|'.join(sorted(_SUFFIXES, key=len, reverse=True))}|[0-9]{{1,4}})){{0,2}}(?![a-z0-9_])"
+_BY_LAST_WORD = {
+    **dict.fromkeys(_set("pass pwd pw pword passcode storepass keypass"), Secrecy.MIXED),
+    **dict.fromkeys(_set("authorization cookie"), Secrecy.HEADER),
+    **dict.fromkeys(_set("auth credential credentials creds pat jwt bearer psk sessionid sid"), Secrecy.RANDOM),
+    **dict.fromkeys(_set("secrets tokens cookies apikeys jsessionid phpsessid"), Secrecy.RANDOM),
+    **dict.fromkeys(_set("mnemonic passwords sshpass"), Secrecy.ANY),
+}
+_LONGEST = 128
+
+
+def fold(name: str) -> str:
+    return name.lower().replace("-", "").replace("_", "")
+
+
+def is_variable(name: str) -> bool:
+    """Whether it is written as environment variables are."""
+    return name[-3:].isupper() and ("_" in name or name.isupper())
+
+
+def qualifies(word: str) -> bool:
+    """Whether, in a sentence, it says what kind of key or token follows."""
+    kinds = (_CERTAIN_KEYS, _CERTAIN_TOKENS, _LIKELY_KEYS, _OTHER_KEYS, _OTHER_TOKENS)
+    return any(word.lower() in kind for kind in kinds)
+
+
+def secrecy_of(name: str) -> Secrecy:
+    return _secrecy(name) if len(name) <= _LONGEST else Secrecy.NONE
+
+
+@lru_cache(maxsize=1024)
+def _secrecy(name: str) -> Secrecy:
+    words = [word.lower() for word in regex(r"[Bb](?:ase|ASE)?64|[Ss]3|[A-Z]+(?![a-z])|[A-Z]?[a-z]+").findall(name)]
+    while len(words) > 1 and words[-1] in _SUFFIXES:
+        words.pop()
+    if not words or (len(words) > 1 and words[0] in _FLAGS):
+        return Secrecy.NONE
+    last, before, joined = words[-1], words[-2] if len(words) > 1 else "", "".join(words)
+    if joined.endswith((*_CERTAIN, "seedphrase", "recoveryphrase")):
+        return Secrecy.ANY
+    if last.endswith("token"):
+        kind = last.removesuffix("token") or before
+        if kind in _CERTAIN_TOKENS or kind == "oauth":
+            return Secrecy.ANY
+        return Secrecy.NONE if kind in _OTHER_TOKENS else Secrecy.RANDOM
+    if last.endswith("key") and (last == "key" or last[:-3] in _LIKELY_KEYS):
+        kind = last.removesuffix("key") or before
+        if kind in _OTHER_KEYS:
+            return Secrecy.DENSE if kind == "primary" else Secrecy.NONE
+        return Secrecy.RANDOM if kind in _LIKELY_KEYS or (kind and is_variable(name)) else Secrecy.DENSE
+    if last == "keys":
+        return Secrecy.RANDOM if before in _CERTAIN_KEYS | _LIKELY_KEYS else Secrecy.NONE
+    if last in ("pass", "pwd", "pw") and before and is_variable(name) and before not in ("first", "second", "test"):
+        return Secrecy.ANY
+    return _BY_LAST_WORD.get(last, Secrecy.MIXED if last in ("dbpass", "dbpwd") else Secrecy.NONE)

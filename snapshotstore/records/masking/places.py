@@ -1,0 +1,141 @@
+"""Secrets that are known by where they stand: in a URL, a header, a command or a statement."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from snapshotstore.records.masking import values
+from snapshotstore.records.masking.edits import Span
+from snapshotstore.records.masking.names import Secrecy
+from snapshotstore.records.masking.patterns import QUOTE, regex
+
+
+class Place(NamedTuple):
+    hint: str
+    """Matches lower-cased text where `pattern` may match."""
+    pattern: str
+    secrecy: Secrecy = Secrecy.ANY
+    after: str | None = None
+    """What must come earlier in the same command."""
+    behind: int = 0
+    """How far before the hint the pattern may start."""
+
+
+_REACH = 300
+_PRINTABLE = r"""[^\x00-\x20\x7f-\xff"'\\`]"""
+_NEXT = r"""(?:\\?["'], ?| {1,8})"""  # in a command line, or in a printed list of its words
+_ARGUMENT = rf"""(?P<quote>{QUOTE})?(?P<secret>(?(quote)[^\n"'\\]{{1,200}}+|(?![-<|&]){_PRINTABLE}{{1,200}}+))"""
+_USER = r"""[\w.@%+$\\{}-]{0,100}+"""
+_STRING = rf"""{QUOTE}(?P<secret>[^\n"'\\]{{1,200}}+){QUOTE}"""
+_SIGNED = r"(?P<secret>[\w%+/~-]{12,2000}+=*)"
+_HOST = r"(?=[\w\[$<{(/-])"
+_URLS = (
+    Place(
+        r"://[^\s/@:]{0,100}+(?:@[^\s/@:]{1,100}+)?:[^\s@]{1,200}+@",
+        rf"://{_USER}:(?![0-9]{{1,5}}[/?#,])(?P<secret>(?:(?!,\w+://){_PRINTABLE}){{1,200}}?)@{_HOST}(?![^\s/?\"']{{0,100}}@)",
+    ),
+    Place(r"://[\w.~-]{16,200}+:?@", r"://(?P<secret>[\w.~-]++):?@", Secrecy.RANDOM),
+    Place(
+        r"://(?:hooks\.|(?:\w{1,9}\.)?discord|[\w-]{1,60}\.webhook\.office|outlook\.office)",
+        r"://(?:hooks\.slack\.com/[a-z]{1,12}/(?:[A-Z0-9]{1,16}/){1,2}|[a-z.]{7,20}/api/webhooks/[0-9]{1,24}/"
+        r"|hooks\.zapier\.com/hooks/catch/|[\w.-]{1,80}/webhook(?:b2)?/)(?P<secret>[\w/@-]{12,}+)",
+    ),
+    Place(
+        r"://[\w.-]{1,60}(?:infura\.io|alchemy\.com)/v[23]/", r"://[\w.-]++/v[23]/(?P<secret>[\w-]++)", Secrecy.RANDOM
+    ),
+)
+_PASSWORD_PROGRAMS = r"\b(?:sshpass|(?:docker|podman|helm|az|oc|cf|registry)\W{1,4}login|mongo(?:sh|dump|restore|export|import)?|mosquitto_\w+|twine|cqlsh|htpasswd)\b"
+_COMMANDS = (
+    Place(r"-p(?<=[ \"']-p)[^\s\"']", rf"-p{_ARGUMENT}", after=r"\b(?:mysql\w*|mariadb[\w-]*|sshpass|7z)\b"),
+    Place(r"-p(?<=[ \"']-p)[ \"'\\]", rf"-p{_NEXT}?(?![0-9:]+\b(?![^\s\"'])){_ARGUMENT}", after=_PASSWORD_PROGRAMS),
+    Place(
+        r"-p(?<=[ \"']-p)[ \"'\\]",
+        rf"-P{_NEXT}{_ARGUMENT}",
+        after=r"\b(?:sqlcmd|bcp|ipmitool|mosquitto_\w+|(?:un)?zip)\b",
+    ),
+    Place(r"-p(?<= -p)[\"']", rf"-p{_ARGUMENT}", after=r"\b(?:mysql\w*|mariadb[\w-]*)\b"),
+)
+PLACES: dict[str, tuple[Place, ...]] = {
+    "://": _URLS,
+    "-p": _COMMANDS,
+    "-u": (
+        Place(
+            r"-u(?:(?<=[ \"']-u)|(?<=-u)ser)[ =\"'\\]",
+            rf"-(?:[uU]|user)(?:{_NEXT}|=)(?:{QUOTE})?{_USER}[:%](?P<secret>{_PRINTABLE}{{1,200}}+)",
+            after=r"\b(?:curl|smbclient|rpcclient)\b",
+        ),
+        Place(r"-u(?<= -u) [\w-]{16}", r"-u (?P<secret>[\w-]{16,200}+):(?!\S)", Secrecy.RANDOM, r"\bcurl\b"),
+    ),
+    "-a": (
+        Place(r"-a(?<=[ \"']-a)[ \"'\\]", rf"-a{_NEXT}{_ARGUMENT}", after=r"\b(?:redis|valkey)-cli\b"),
+        Place(
+            r"-a(?:uth)? [^\s:]{1,100}:", rf"-a(?:uth)? {_USER}:(?P<secret>{_PRINTABLE}{{1,200}}+)", after=r"\bhttps? "
+        ),
+    ),
+    "ldap": (Place(r"ldap[a-z]{3,6} ", rf"ldap[a-z]+ [^\n]{{0,200}}?-w {_ARGUMENT}"),),
+    "bearer": (
+        Place(
+            "bearer(?: |%20)",
+            r"(?:(?:Bearer|BEARER)(?: |%20)(?=[\w.~+/-]{0,200}?(?:[0-9]|[A-Za-z]{24}))|bearer (?=[\w.~+/-]{0,200}?\w{20})(?=\S{0,60}[0-9]))"
+            r"(?P<secret>[\w.~+/|-]{12,}(?<!\.)=*)",
+        ),
+    ),
+    "sig=": (Place("sig=(?<=[?&;]sig=)", rf"(?i:sig)={_SIGNED}", Secrecy.RANDOM),),
+    "signature=": (Place("signature=(?:(?<=[?&-]signature=)|(?<=, signature=))", rf"(?i:signature)={_SIGNED}", Secrecy.RANDOM),),
+    "identified ": (Place("identified (?:by|with) ", rf"(?i:identified (?:with \w{{1,40}} )?by) {_STRING}"),),
+    "auth": (
+        Place(r"auth(?: ?= ?|: )?[(\[]", rf"(?i:auth)(?: ?= ?|: )?[(\[][^\n,()]{{1,100}}, ?(?:password=)?{_STRING}", Secrecy.MIXED),
+        Place(r"auth [^\s]{0,40}[0-9 ]", rf"AUTH (?:[a-z]{{1,30}} )?{_ARGUMENT}", Secrecy.MIXED),
+    ),
+    "login": (
+        Place(r"login\(", rf"(?i:login)\([^\n,()]{{1,100}}, ?{_STRING}", Secrecy.MIXED),
+        Place(r"login(?<=vault login) ", rf"login {_ARGUMENT}", Secrecy.RANDOM),
+        Place(
+            r"login(?: is|:| with| as) ",
+            rf"(?i:login)(?: is|:| with| as) {_USER}(?: / |[:/]){_ARGUMENT}",
+            Secrecy.MIXED,
+        ),
+    ),
+    "cred": (
+        Place(r"cred(?:ential)?s?\(", rf"(?i:cred[a-z]*)\([^\n,()]{{1,100}}, ?{_STRING}", Secrecy.MIXED),
+        Place(
+            r"cred(?:ential)?s\b",
+            rf"(?i:cred[a-z]*)(?: [^\n:]{{1,40}}?)??(?: are:?|:) (?=\w){_USER}(?: / |[:/]){_ARGUMENT}",
+            Secrecy.MIXED,
+        ),
+    ),
+    "echo ": (
+        Place(
+            r"echo [^\n|]{6,200}+\| ?[^\n|]{0,100}(?:password-stdin|with-token|chpasswd|sudo -s|passwd --stdin|secret)",
+            rf"echo (?:-n )?(?:{QUOTE})?(?:\w{{1,32}}:)?(?P<secret>{_PRINTABLE}{{6,200}}+)(?:{QUOTE})? ?\|",
+            Secrecy.MIXED,
+        ),
+    ),
+    "pass": (
+        Place(
+            r"passwd(?<=htpasswd) -",
+            rf"passwd -[a-zA-Z]{{0,4}}b[a-zA-Z]{{0,4}} (?:\S{{1,200}} ){{1,2}}{_ARGUMENT}",
+            Secrecy.MIXED,
+        ),
+        Place(r"password(?:\\?[\"'])[^\n]{0,20}\)\.(?:fill|send_keys|type)\(", rf"[^\n]{{1,40}}?\)\.\w+\({_STRING}"),
+    ),
+    "securestring": (Place("securestring ", rf"(?i:securestring (?:-string )?){_STRING}", Secrecy.MIXED),),
+    "@tcp": (Place(r"@tcp\(", rf"\w:(?P<secret>{_PRINTABLE}{{1,100}})@tcp", behind=100),),
+    "jdbc:oracle": (Place("jdbc:oracle", rf"jdbc:oracle:\w{{1,9}}:\w{{1,60}}/(?P<secret>{_PRINTABLE}{{1,100}})@"),),
+    "sqlplus": (Place("sqlplus ", rf"sqlplus (?:-\w )?\w{{1,60}}/(?P<secret>{_PRINTABLE}{{1,100}})@"),),
+    ":5432:": (Place(":5432:", rf":5432:[\w*-]{{1,64}}:[\w*.@-]{{1,64}}:(?P<secret>{_PRINTABLE}{{1,200}}+)"),),
+}
+
+
+def at_place(text: str, start: int, place: Place) -> Iterator[Span]:
+    if place.after and not regex(place.after).search(_command_before(text, start)):
+        return
+    pattern = regex(place.pattern)
+    if found := pattern.search(text, max(start - place.behind, 0), start + 4) if place.behind else pattern.match(text, start):
+        secret = found["secret"]
+        if values.is_secret(place.secrecy, secret) and not values.is_example(secret):
+            yield found.span("secret")
+
+
+def _command_before(text: str, end: int) -> str:
+    before = text[max(end - _REACH, 0) : end].replace("\\\n", " ")
+    return before[max(before.rfind(mark) for mark in ("\n", "&&", " | ", "; ")) + 1 :]
