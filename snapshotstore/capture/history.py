@@ -67,7 +67,8 @@ class History:
             if 0 < known <= len(messages) and conversation.starts(messages):
                 base = conversation.step
                 parts: Parts = [[0, None]]
-                parts += [self._append(conversation, message) for message in messages[known:]]
+                for message in messages[known:]:
+                    parts.append(self._append(conversation, message))
                 conversations.remove(conversation)
                 break
         else:

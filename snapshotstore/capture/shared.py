@@ -29,14 +29,12 @@ class Recurring:
         self.masker = masker
         self.masked_opening = lru_cache(maxsize=16)(masker.text)
         self._tool_lists: list[_Packed] = []
-        self._known = masker.known
+        self.known = masker.known
 
     def refresh(self) -> None:
         """What was masked before a secret became known may hold it."""
-        self.masker.read_environment()
-        if self._known is not (known := self.masker.known):
-            self.masked_opening.cache_clear()
-            self._tool_lists, self._known = [], known
+        self.masked_opening.cache_clear()
+        self._tool_lists, self.known = [], self.masker.known
 
     def tools(self, tools: Any) -> _Packed:
         for known in self._tool_lists:
@@ -63,7 +61,10 @@ class SharedValues:
     @property
     def pending(self) -> list[bytes]:
         """The writer takes it as it starts a line, which is the moment to look for new secret variables."""
-        self._recurring.refresh()
+        recurring = self._recurring
+        recurring.masker.read_environment()
+        if recurring.known is not recurring.masker.known:
+            recurring.refresh()
         return self._pending
 
     def forget(self) -> None:

@@ -83,6 +83,8 @@ class Packer:
 
     def pack(self, value: Any) -> Any:
         """Never raises for the value's sake: what cannot be kept is described instead."""
+        if type(value) is str and value in self._clean:
+            return value
         self._containers = self._size = 0
         try:
             return self._walk(value, 0)
@@ -125,10 +127,11 @@ class Packer:
         packed: Any
         # Plain loops, because before Python 3.12 a comprehension doubles the stack that deep values need.
         if cls is dict:
-            packed, clean_keys = {}, self._clean_keys
+            packed, clean, clean_keys = {}, self._clean, self._clean_keys
             for key, item in value.items():
                 if key in clean_keys and type(key) is str:
-                    packed[key] = self._walk(item, depth + 1)
+                    is_known = item is None or (type(item) is str and item in clean)
+                    packed[key] = item if is_known else self._walk(item, depth + 1)
                 elif key in VALUE_KEYS and type(key) is str:
                     packed[key] = self._field(
                         key, self._noted(item, self._concealer.beside(value, key, item)), depth + 1
@@ -156,9 +159,10 @@ class Packer:
             raise LimitExceeded(f"larger than the limit of {MAX_VALUE_BYTES >> 20} MiB for one value")
 
     def _short_text(self, text: str) -> str:
-        result = self.masked(text)
-        if result is text:
+        if (result := self.masker.text(text)) is text:
             _remember(self._clean, text)
+        else:
+            self.flags |= MASKED
         return result
 
     def _is_plain_key(self, key: Any) -> bool:

@@ -16,10 +16,13 @@ _LONGEST_NAME = 80
 
 # Hints, on lower-cased text: a name ends here, and what follows could be its value.
 _FAR = r"""[\\"',:{ \t\r\n+-]{1,40}(?:value|type|sensitive|default)\b"""
+_CHOSEN = r"[a-z][0-9]|[0-9][a-z!]|\w[!@#$%^&*_-][0-9]|\w[!@#$%^&*]\w|:\n"
 _SENTENCE = (
-    r"[^\n.]{0,2} (?:is|was|to|as|for|of|on|in|i|we|you|has|will|should|here|below|--?[a-z]+|\([^\n)]{1,30}\))\b"
+    r" (?:is|was|to|as|for|of|on|in|i|we|you|has|will|should|here|below|--?[a-z]+|\([^\n)]{1,30}\))\b"
+    rf"(?=[^\n]{{0,90}}?(?:{_CHOSEN}))"
 )
-_ANYTHING = rf"""(?=[\\"'`\]*\x1b]|[ \t]*+[:=>|,(?]|\t| +[^ ]{{0,40}}?[^a-z ]|{_SENTENCE}|{_FAR})"""
+_SIGNED = r"""[\\"'`\]*\x1b]|[ \t]*+[:=>|,(?\r\n]|\t"""
+_ANYTHING = rf"""(?={_SIGNED}| +(?:[^ ]{{0,40}}?(?:{_CHOSEN})|\\?["']|[a-z]{{20}}|string =)|{_SENTENCE}|{_FAR})"""
 _TOKEN = r"[\w+/.~:-]"
 _LONG = (
     rf"(?=(?:\x1b\[[0-9;]*m|: ?str|[^a-z0-9]){{1,40}}+(?:(?:bearer|basic|token|b)\W{{1,3}})?"
@@ -29,9 +32,9 @@ HINTS = {
     "key": rf"key(?:(?:(?<=[ites]key)|(?<=[ites][-_]key))(?:_base)?{NAME_TAIL}{_ANYTHING}|{NAME_TAIL}{_LONG})",
     "token": rf"token(?:(?<=[-_a-z]token){NAME_TAIL}{_ANYTHING}|{NAME_TAIL}{_LONG})",
     "secret": rf"secret{NAME_TAIL}{_ANYTHING}",
-    "pass": rf"pass(?:word|wd|phrase|code)?{NAME_TAIL}{_ANYTHING}",
+    "pass": rf"pass(?:(?:word|wd|phrase|code|(?<=[\w.-]pass)){NAME_TAIL}{_ANYTHING}|(?=[\\\"']{{0,4}} ?[:=]| \S{{0,30}}?[a-z][0-9]))",
     "pw": rf"pwd?{NAME_TAIL}{_ANYTHING}",
-    "auth": rf"auth(?:orization{NAME_TAIL}{_ANYTHING}|(?<=masterauth)|{NAME_TAIL}{_LONG})",
+    "auth": rf"auth(?:orization{NAME_TAIL}{_ANYTHING}|(?<=masterauth)|{NAME_TAIL}(?!\.){_LONG})",
     "cookie": rf"cookie{NAME_TAIL}{_ANYTHING}",
     "cred": rf"cred(?:entials?|s){NAME_TAIL}{_LONG}",
     "_pat": rf"_pat(?![a-z0-9_]){_LONG}",
@@ -107,7 +110,11 @@ def _value(text: str, sign: re.Match[str], secrecy: Secrecy, name: str, lead: st
         value = quoted["value"]
         is_statement = sign.lastgroup == "spaced" and (name == "PASSWORD" or name.startswith("--"))
         level = min(secrecy, Secrecy.ANY if is_certain or is_statement else Secrecy.MIXED)
-        if values.is_example(value) or (len(value) < 3 and secrecy < Secrecy.ALL) or (quoted[0][0] == "f" and "{" in value):
+        if (
+            values.is_example(value)
+            or (len(value) < 3 and secrecy < Secrecy.ALL)
+            or (quoted[0][0] == "f" and "{" in value)
+        ):
             return None
         if not (is_certain or is_statement or _stands_out(value) or secrecy is Secrecy.HEADER):
             return None

@@ -17,7 +17,7 @@ _CERTAIN = (
     "sntrys_",
     "bedrock-api-",
     "pypi-AgE",
-    "fm2_lJ",
+    "LS0tLS1C",
 )
 _LINE = r"[\w+/-]{56,130}"
 # Between two lines of wrapped base64 there may be a line number, a diff's mark or quotation marks.

@@ -19,13 +19,6 @@ class Environment:
         self._judge = judge
         self.seen: Mapping[Any, Any] = {}
 
-    def is_unchanged(self) -> bool:
-        """Asked at every step, so it compares the dict behind `os.environ`, which needs no decoding."""
-        return getattr(os.environ, "_data", os.environ) == self.seen
-
-    def current(self) -> Mapping[Any, Any]:
-        return dict(getattr(os.environ, "_data", os.environ))
-
     def new_secrets(self, current: Mapping[Any, Any]) -> Iterator[str]:
         for name, value in current.items():
             if self.seen.get(name) != value:
@@ -33,7 +26,11 @@ class Environment:
 
     def _secrets(self, name: str, value: str) -> Iterator[str]:
         if "://" in value:
-            password = regex(r"[\w+:]{1,40}://[^\s:/]{0,100}:(?![0-9]{1,5}[/?#,])(\S{1,200})@").match(value) if "@" in value else None
+            password = (
+                regex(r"[\w+:]{1,40}://[^\s:/]{0,100}:(?![0-9]{1,5}[/?#,])(\S{1,200})@").match(value)
+                if "@" in value
+                else None
+            )
             if password and _is_distinctive(Secrecy.ANY, password[1]):
                 yield from (password[1], unquote(password[1]))
         elif len(value) >= _SHORTEST and name not in _PATHS and _is_distinctive(self._judge(name), value):

@@ -11,11 +11,11 @@ from snapshotstore.records.masking.edits import Edit
 from snapshotstore.records.masking.names import Secrecy
 from snapshotstore.records.masking.patterns import START, byte_regex
 from snapshotstore.records.masking.places import PLACES, at_place
-from snapshotstore.records.masking.private_keys import encoded_keys, private_keys
+from snapshotstore.records.masking.private_keys import private_keys
 
-_WHOLE_TEXT = {"private key": private_keys, "private-lines": private_keys, "ls0tls1crudjti": encoded_keys}
-_PARTS = tuple(part.encode() for part in dict.fromkeys((*assignments.HINTS, *PLACES, *_WHOLE_TEXT)))
-_SHORTEST, _SHORTEST_KEY = 8, 19
+_PARTS = tuple(part.encode() for part in dict.fromkeys((*assignments.HINTS, *PLACES)))
+_SHORTEST, _SHORTEST_KEY, _LONGEST_WORD = 8, 19, 64
+_PRIVATE_KEY = "key(?:(?<=private key)(?: block)? ?----|-file-[23]:)"
 _LOWER = bytes(range(256)).lower()
 
 
@@ -25,6 +25,7 @@ def _any_hint(part: bytes) -> Callable[[bytes, int], re.Match[bytes] | None]:
     name = part.decode()
     hints = [place.hint for place in PLACES.get(name, ())]
     hints += [assignments.HINTS[name]] if name in assignments.HINTS else []
+    hints += [_PRIVATE_KEY] if name == "key" else []
     rests = "|".join(f"(?:{hint.removeprefix(name)})" for hint in hints)
     return byte_regex(f"{re.escape(name)}(?:{rests})").search
 
@@ -44,7 +45,8 @@ class Finder:
             if len(data) >= _SHORTEST_KEY:
                 found = shapes.keys(text, data)
             lower = translate(data, _LOWER)
-            for part in filter(partial(contains, lower), _PARTS):
+            is_word = len(text) < _LONGEST_WORD and text.isidentifier()
+            for part in () if is_word else filter(partial(contains, lower), _PARTS):
                 if hit := _any_hint(part)(lower, find(lower, part)):
                     found += self._near(text, lower, part.decode(), hit.start())
         if self._own and any(map(text.lower().__contains__, self._own_endings)):
@@ -54,8 +56,8 @@ class Finder:
         return found
 
     def _near(self, text: str, lower: bytes, part: str, first: int) -> Iterator[Edit]:
-        if part in _WHOLE_TEXT:
-            yield from (Edit(*span) for span in _WHOLE_TEXT[part](text))
+        if part == "key" and (contains(lower, b"private key") or contains(lower, b"putty-user-key")):
+            yield from (Edit(*span) for span in private_keys(text))
         if part in assignments.HINTS:
             search, place = byte_regex(assignments.HINTS[part]).search, first
             while name := search(lower, place):
@@ -68,5 +70,5 @@ class Finder:
             search, place = byte_regex(rule.hint).search, first
             while hit := search(lower, place):
                 spans = list(at_place(text, hit.start(), rule))
-                place = spans[0][1] if spans else hit.start() + 1
+                place = max(spans[0][1] if spans else 0, hit.start() + 1)
                 yield from (Edit(*span) for span in spans)

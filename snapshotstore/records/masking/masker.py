@@ -1,8 +1,11 @@
 """Masks credentials in a text, in a text's pieces, and under a name."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
+
+from stringzilla import contains
 
 from snapshotstore.records.masking import values
 from snapshotstore.records.masking.edits import MASK, Edit, applied, merged, spread
@@ -13,6 +16,7 @@ from snapshotstore.records.masking.names import Secrecy, fold, secrecy_of
 
 _MOST_LEARNED, _MOST_VARIABLES = 64, 1024
 _PASSES = 4
+_EVENT_STARTS = ("data:", "event:", "id:", "retry:", ":", "HTTP/")
 
 
 class Masker:
@@ -70,8 +74,9 @@ class Masker:
 
     def read_environment(self) -> None:
         """A variable's value stays secret after the variable has changed or gone."""
-        if not self._environment.is_unchanged():
-            current = self._environment.current()
+        # Asked at every step, so it compares the dict behind `os.environ`, which needs no decoding.
+        if (variables := getattr(os.environ, "_data", os.environ)) != self._environment.seen:
+            current = dict(variables)
             new = (secret for secret in self._environment.new_secrets(current) if not self.is_allowed(secret))
             secrets = [form for secret in new for form in written_forms(secret)]
             if not set(secrets) <= set(self._variables):
@@ -108,14 +113,14 @@ class Masker:
     def _edits(self, text: str, custom: Iterable[re.Pattern[str]], is_stream: bool | None = None) -> list[Edit]:
         found = self._finder.edits(text)
         for secret in self.known:
-            if secret in text:
+            if contains(text, secret) if text.isascii() and secret.isascii() else secret in text:
                 found += (Edit(*match.span()) for match in re.finditer(re.escape(secret), text))
         for pattern in custom:
             group = "secret" if "secret" in pattern.groupindex else 0
             found += (Edit(*match.span(group)) for match in pattern.finditer(text))
         if found:
             found = [edit for edit in found if self._changes(text[edit.start : edit.end])]
-        if is_stream or (is_stream is None and "\ndata:" in text):
+        if is_stream or (is_stream is None and text.startswith(_EVENT_STARTS)):
             found += self._across_events(text, custom)
         return merged(found) if found else found
 

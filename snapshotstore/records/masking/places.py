@@ -80,10 +80,16 @@ PLACES: dict[str, tuple[Place, ...]] = {
         ),
     ),
     "sig=": (Place("sig=(?<=[?&;]sig=)", rf"(?i:sig)={_SIGNED}", Secrecy.RANDOM),),
-    "signature=": (Place("signature=(?:(?<=[?&-]signature=)|(?<=, signature=))", rf"(?i:signature)={_SIGNED}", Secrecy.RANDOM),),
+    "signature=": (
+        Place("signature=(?:(?<=[?&-]signature=)|(?<=, signature=))", rf"(?i:signature)={_SIGNED}", Secrecy.RANDOM),
+    ),
     "identified ": (Place("identified (?:by|with) ", rf"(?i:identified (?:with \w{{1,40}} )?by) {_STRING}"),),
     "auth": (
-        Place(r"auth(?: ?= ?|: )?[(\[]", rf"(?i:auth)(?: ?= ?|: )?[(\[][^\n,()]{{1,100}}, ?(?:password=)?{_STRING}", Secrecy.MIXED),
+        Place(
+            r"auth(?: ?= ?|: )?[(\[]",
+            rf"(?i:auth)(?: ?= ?|: )?[(\[][^\n,()]{{1,100}}, ?(?:password=)?{_STRING}",
+            Secrecy.MIXED,
+        ),
         Place(r"auth [^\s]{0,40}[0-9 ]", rf"AUTH (?:[a-z]{{1,30}} )?{_ARGUMENT}", Secrecy.MIXED),
     ),
     "login": (
@@ -130,7 +136,11 @@ def at_place(text: str, start: int, place: Place) -> Iterator[Span]:
     if place.after and not regex(place.after).search(_command_before(text, start)):
         return
     pattern = regex(place.pattern)
-    if found := pattern.search(text, max(start - place.behind, 0), start + 4) if place.behind else pattern.match(text, start):
+    if (
+        found := pattern.search(text, max(start - place.behind, 0), start + 4)
+        if place.behind
+        else pattern.match(text, start)
+    ):
         secret = found["secret"]
         if values.is_secret(place.secrecy, secret) and not values.is_example(secret):
             yield found.span("secret")

@@ -75,9 +75,3 @@ def _before(text: str, start: int, end: int) -> list[Span]:
         if _is_line(text[low:high]):
             first = place = low
     return [] if first is None else list(_after(text, first, end, True))
-
-
-def encoded_keys(text: str) -> Iterator[Span]:
-    """A whole PEM file in base64, as Kubernetes keeps it. A certificate starts alike, and is no secret."""
-    opening = "LS0tLS1CRUdJTiB(?:QUklWQVRF|SU0EgUFJJ|FQyBQUklW|PUEVOU1NI|FTkNSWVBU)"
-    return (key.span() for key in regex(rf"{opening}[A-Za-z0-9+/]{{20,}}+=*").finditer(text))

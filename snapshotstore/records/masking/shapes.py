@@ -35,14 +35,17 @@ _PREFIXED = {
         "ya29. glpat- gldt- glrt- glptt- glcbt- glft- glffct- glimt- glagent- gloas- glsoat- pscale_tkn_ pscale_pw_ "
         "pscale_oauth_ dt0c01. sk.eyJ"
     ),
-    _BASE64: "glc_ ops_eyJ sntrys_ ABSK bedrock-api-key- fm2_ fm1a_ fm1r_ eyJrIjoi ATATT3 ATCTT3 AAAAAAAAAAAAAAAAAAAAAA%",
+    _BASE64: "glc_ ops_eyJ sntrys_ ABSK bedrock-api-key- fm2_ fm1a_ fm1r_ eyJrIjoi ATATT3 ATCTT3",
     r"[A-Za-z0-9]{16,}+": "sk_live_ sk_test_ sk_prod_ rk_live_ rk_test_ rk_prod_ sm_aat_ sm_pat_ sm_sat_",
     r"[A-Za-z0-9+/]{20,}+={0,2}": "whsec_",
+    # A whole PEM file in base64, as Kubernetes keeps it. A certificate starts alike, and is no secret.
+    r"(?:QUklWQVRF|SU0EgUFJJ|FQyBQUklW|PUEVOU1NI|FTkNSWVBU)[A-Za-z0-9+/]{20,}+=*": "LS0tLS1CRUdJTiB",
     r"(?=(?:proj|ant|svcacct|admin|or|test|live|lf)-|[\w-]{0,40}?(?:[A-Za-z0-9]{20}|[A-Za-z][0-9]{1,9}[A-Za-z0-9]{3}"
     r"|[0-9]{8}))[\w-]{16,}+": "sk-",
     r"[0-9][A-Za-z0-9-]{14,}+": "xoxa- xoxb- xoxc- xoxe- xoxo- xoxp- xoxr- xoxs- xapp- xoxe.xoxb- xoxe.xoxp-",
     r"[A-Z0-9]{16}(?![A-Za-z0-9])": "AKIA ASIA ABIA ACCA",
     r"[\w-]{30,}+": "AIza",
+    r"(?=[A-Za-z0-9]{0,80}%[23])[A-Za-z0-9%]{60,}+": "A" * 21,
     r"[\w-]{20,}+\.[\w-]{20,}+": "SG.",
     r"[\w-]{10,}+\.(?:eyJ[\w-]{10,}+\.[\w-]*+|[\w-]*+(?:\.[\w-]{16,}+){3})": "eyJ",
     r"[0-9a-f]{32}(?![A-Za-z0-9])": "SK key-",
@@ -73,10 +76,10 @@ _MARKED = (
 _RUN = b"a" * 19
 """Every key holds that many letters, digits, dashes and underscores in a row."""
 _SHAPE = bytes(97 if chr(byte) in ascii_letters + digits + "_-" else 32 for byte in range(256))
-_WORDS = r"[-_]*+(?:(?:[A-Z]?[a-z]{2,15}+(?![a-z])(?:[0-9]{1,4}+(?![A-Za-z]))?|[A-Z]{1,12}+(?![^-_]))[-_]*+){2,}+"
-_IDS = r"(?<!\.)(?!fc-)[0-9a-f-]++|(?:call|toolu|msg|chatcmpl)[-_][A-Za-z0-9]{20,40}+"
+_WORD = r"[a-z]{1,18}+[0-9]{0,3}+|[0-9]{1,10}+|[A-Z]{1,12}+|[a-z]{0,15}+(?:[A-Z][a-z]{1,15}+[0-9]{0,2}+(?=[A-Z][a-z]{2}|[-_]|\Z))++"
+_IDS = r"(?<!\.)(?!-?fc-)[0-9a-f-]++|(?:call|toolu|msg|chatcmpl)[-_][A-Za-z0-9]{20,40}+"
 # Most long runs are names in code, hashes or ids.
-_PLAIN = rf"(?!sk-)(?:[-_]*+(?:[a-z]{{1,15}}+(?:[-_]++|\Z))++|{_WORDS}|{_IDS})"
+_PLAIN = rf"(?!sk-|xox)(?:[-_]*+(?:(?:{_WORD})(?:[-_]++|\Z))*+|{_IDS})"
 _BEFORE, _LONGEST_RUN = 40, 400
 
 
@@ -95,12 +98,14 @@ def _prefixes() -> re.Pattern[str]:
 
 def keys(text: str, data: bytes) -> list[Edit]:
     """`data` is the text with one byte for each character."""
-    shape, done, found = translate(data, _SHAPE), 0, []
-    start = find(shape, _RUN)
+    shape = translate(data, _SHAPE)
+    if (start := find(shape, _RUN)) < 0:
+        return []
+    done, found, is_plain = 0, [], byte_regex(_PLAIN).fullmatch
     while start >= 0:
         if (end := shape.find(32, start)) < 0:
             end = len(shape)
-        if end > done and not byte_regex(_PLAIN).fullmatch(data, start, end):
+        if end > done and not is_plain(data, start, end):
             low = max(start - _BEFORE, done) if data[start - 1] in b".~:/" else max(start, done)
             for span in _keys_around(text, low, end):
                 done = max(done, span[1])

@@ -22,7 +22,11 @@ def column_below(text: str, end: int, secrecy: Secrecy) -> Iterator[Edit]:
         return
     header = text[start:place].rstrip("\r")
     mark = next((mark for mark in "|\t," if mark in header), None)
-    if mark is None or (mark == "," and regex(r"^ |, |,$").search(header)) or not all(map(regex(_HEADING).fullmatch, header.split(mark))):
+    if (
+        mark is None
+        or (mark == "," and regex(r"^ |, |,$").search(header))
+        or not all(map(regex(_HEADING).fullmatch, header.split(mark)))
+    ):
         return
     column, width = text.count(mark, start, end), header.count(mark)
     while row := regex(rf"\n([^\r\n]{{1,{_WIDEST}}}+)\r?").match(text, place):
