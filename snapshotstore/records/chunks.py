@@ -4,7 +4,7 @@ from base64 import b64decode, b64encode
 from typing import Any, NamedTuple
 
 from snapshotstore.records.masking import Masker
-from snapshotstore.records.packing import MASKED, Packer, Prepacked, Premasked
+from snapshotstore.records.packing import Packer, Premasked, Prepacked
 
 _BYTES = ("bytes", "bytearray")
 

@@ -9,10 +9,25 @@ from typing import Any
 
 ABSENT: Any = object()
 # Libraries whose mappings only look things up, and whose storage is not their content.
-_PLAIN_READERS = frozenset(
-    "os weakref _contextvars httpx httpx2 requests urllib3 starlette werkzeug multidict sqlalchemy immutables "
-    "frozendict pyrsistent rpds google proto".split()
-)
+_PLAIN_READERS = [
+    "os",
+    "weakref",
+    "_contextvars",
+    "httpx",
+    "httpx2",
+    "requests",
+    "urllib3",
+    "starlette",
+    "werkzeug",
+    "multidict",
+    "sqlalchemy",
+    "immutables",
+    "frozendict",
+    "pyrsistent",
+    "rpds",
+    "google",
+    "proto",
+]
 
 
 def attributes(value: Any) -> dict[str, Any]:

@@ -62,6 +62,10 @@ PASSWORD_TEXTS = [
     "curl -s \\\n  --user 'ann:§' https://example.com",
     "htpasswd -b users ann §",
     "requirepass §",
+    "process.env.DB_PASSWORD || '§'",
+    "<key>Password</key>\n<string>§</string>",
+    'DriverManager.getConnection(url, "sa", "§")',
+    "data:\n  dsn: §\nkind: Secret\n---\nkind: ConfigMap\ndata:\n  zone: north2\n",
     "ALTER USER app IDENTIFIED BY '§';",
     'requests.get(url, auth=("ann", "§"))',
     'smtp.login("ann@example.com", "§")',
@@ -76,6 +80,8 @@ TOKEN_TEXTS = [
     "Authorization: Token §",
     "Here is the API key: §",
     "my token is §",
+    "API key:\n```\n§\n```",
+    "sessionid=§; Path=/",
     "aws configure set aws_secret_access_key §",
     'gh secret set DEPLOY_TOKEN --body "§"',
     "tool --token § run",
@@ -222,3 +228,7 @@ def test_named_fields_keep_their_meaning():
     assert packer.pack(given) == given | {"pin": MASK}
     kept = f"spin='1234' db_password={CHOSEN}"
     assert masker.text(f"pin='12' пароль: \"abc\" {kept}") == f"pin='{MASK}' пароль: \"{MASK}\" {kept}"
+
+
+def test_a_long_unquoted_secret_is_masked_to_its_end():
+    assert Masker().text(f"SESSION_TOKEN={RANDOM * 400}==&page=2") == f"SESSION_TOKEN={MASK}&page=2"

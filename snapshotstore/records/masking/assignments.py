@@ -13,6 +13,8 @@ from snapshotstore.records.masking.tables import column_below
 Judge = Callable[[str], Secrecy]
 _NAME_CHARACTERS = ascii_letters + digits + "_-."
 _LONGEST_NAME = 80
+_JUDGED = 128
+"""How much of an unquoted value is read to judge it."""
 
 # Hints, on lower-cased text: a name ends here, and what follows could be its value.
 _FAR = r"""[\\"',:{ \t\r\n+-]{1,40}(?:value|type|sensitive|default)\b"""
@@ -21,7 +23,7 @@ _SENTENCE = (
     r" (?:is|was|to|as|for|of|on|in|i|we|you|has|will|should|here|below|--?[a-z]+|\([^\n)]{1,30}\))\b"
     rf"(?=[^\n]{{0,90}}?(?:{_CHOSEN}))"
 )
-_SIGNED = r"""[\\"'`\]*\x1b]|[ \t]*+[:=>|,(?\r\n]|\t"""
+_SIGNED = r"""[\\"'`\]*\x1b]|[ \t]*+[:=>|,(?\r\n]|\t|%3d|&quot|</key| - | type="""
 _ANYTHING = rf"""(?={_SIGNED}| +(?:[^ ]{{0,40}}?(?:{_CHOSEN})|\\?["']|[a-z]{{20}}|string =)|{_SENTENCE}|{_FAR})"""
 _TOKEN = r"[\w+/.~:-]"
 _LONG = (
@@ -32,13 +34,16 @@ HINTS = {
     "key": rf"key(?:(?:(?<=[ites]key)|(?<=[ites][-_]key))(?:_base)?{NAME_TAIL}{_ANYTHING}|{NAME_TAIL}{_LONG})",
     "token": rf"token(?:(?<=[-_a-z]token){NAME_TAIL}{_ANYTHING}|{NAME_TAIL}{_LONG})",
     "secret": rf"secret{NAME_TAIL}{_ANYTHING}",
-    "pass": rf"pass(?:(?:word|wd|phrase|code|(?<=[\w.-]pass)){NAME_TAIL}{_ANYTHING}|(?=[\\\"']{{0,4}} ?[:=]| \S{{0,30}}?[a-z][0-9]))",
+    "pass": (  # Alone, it is mostly a verb.
+        rf"pass(?:(?:wor[dt]|wd|phrase|code|(?<=[\w.-]pass)){NAME_TAIL}{_ANYTHING}"
+        r"""|(?=[\\"']{0,4} ?[:=]| \S{0,30}?[a-z][0-9]))"""
+    ),
     "pw": rf"pwd?{NAME_TAIL}{_ANYTHING}",
     "auth": rf"auth(?:orization{NAME_TAIL}{_ANYTHING}|(?<=masterauth)|{NAME_TAIL}(?!\.){_LONG})",
     "cookie": rf"cookie{NAME_TAIL}{_ANYTHING}",
     "cred": rf"cred(?:entials?|s){NAME_TAIL}{_LONG}",
     "_pat": rf"_pat(?![a-z0-9_]){_LONG}",
-    "psk": rf"psk{NAME_TAIL}{_LONG}",
+    "psk": rf"psk{NAME_TAIL}{_ANYTHING}",
     "mnemonic": rf"mnemonic{NAME_TAIL}{_ANYTHING}",
 }
 
@@ -46,14 +51,16 @@ _GAP = rf"(?:[ \t]|{COLOUR}){{0,40}}+"
 _LINE_BREAK = r"(?:\r?\n|(?:\\{1,2}r)?\\{1,2}n)"
 _BETWEEN = r"""(?:[\s"',:{+-]|\\[nr]?|(?<=\s)[0-9]{1,6}(?=[\t:→])){1,60}+"""
 _SIGN = (
-    rf"(?:{QUOTE}|\*\*)?\]?(?:"
-    rf"""(?P<listed>{_BETWEEN}(?:(?i:type|sensitive){_BETWEEN}\w{{1,20}}{_BETWEEN}){{0,2}}"""
+    rf"(?:{QUOTE}|&quot;|\*\*| [0-9](?=:))?\]?(?:"
+    rf"""(?P<listed>{_BETWEEN}(?:(?i:type|sensitive)(?: *=)?{_BETWEEN}\w{{1,20}}{_BETWEEN}){{0,2}}"""
     rf"(?i:(?:parameter)?value|default)(?:{QUOTE})?{_GAP}[:=]{_GAP})"
-    rf"|(?P<assigned>{_GAP}(?:: [A-Za-z&][\w.\[\]]{{1,30}}(?: \| \w{{1,20}})? ?= ?|:=|=>|\?=|[:=](?![=:]))(?:\*\*)?{_GAP}"
+    rf"|(?P<assigned>(?!:\n(?:\n|```|\S)){_GAP}(?:: [A-Za-z&][\w.\[\]]{{1,30}}(?: \| \w{{1,20}})? ?= ?"
+    rf"|:=|=>|\?=|(?:\|\||\?\?)=?(?= ['\"])|%3D|[:=](?![=:]))(?:\*\*)?{_GAP}(?:&quot;)?"
     rf"(?:[|>]-?{_LINE_BREAK}[ \t]{{1,40}})?(?:(?:SecretStr|Secret|String|AzureKeyCredential)\()?)"
-    r"|(?P<element>>(?:<!\[CDATA\[)?)"
-    rf"|(?P<argument>(?:,\s{{0,40}}|\()(?=b?{QUOTE}))"
-    r"|(?P<told>(?: [\w@'(),/-]{1,30}+(?:\.[a-z][\w.]{0,30}+)?){0,7}?(?: (?:is|was|to|as|be)(?: now| still)?:? |: |:\n{1,2}))"
+    r"|(?P<element>(?:(?: \w{1,20}=\"[^\"\n]{0,200}\"){0,3}>|</key>\s{0,40}<string>)(?:<!\[CDATA\[)?)"
+    rf"|(?P<argument>(?:, ?|\()(?=b?{QUOTE}))"
+    r"|(?P<told>(?: [\w@'(),/-]{1,30}+(?:\.[a-z][\w.]{0,30}+)?){0,7}?"
+    r"(?: (?:is|was|to|as|be)(?: now| still)?:? |: | - |'s |:\n{1,2}(?:```[a-z]{0,9}\n)?))"
     rf"|(?P<spaced>(?=[ \t]){_GAP}(?:[|│] {_GAP}|(?:--body|--value|-b|-w) |string = )?)"
     r")"
 )
@@ -62,7 +69,7 @@ _QUOTED = (
     r"(?P<value>(?:(?!(?P=quote))(?:\\.|[^\x00-\x1f])){1,8192}+)(?:(?P=quote)|\Z)"
 )
 # A separator ends the value only if something else starts there, since passwords hold these marks too.
-_BARE = r"""(?:[^\x00-\x20\x7f-\xa0"'\\`&;,<]|[&;,<](?![\w. -]{1,40}=|[\s&"'\\/]|\Z)){1,8192}+"""
+_BARE = r"""(?:[^\x00-\x20\x7f-\xa0"'\\`&;,<]|[&;,<](?![\w. -]{1,40}=|[\s&"'\\/]|quot;|\Z))"""
 _BARE_TOKEN = r"[\w+/.~:|%!@#$^*-]{1,4097}+={0,2}"
 
 
@@ -109,6 +116,7 @@ def _value(text: str, sign: re.Match[str], secrecy: Secrecy, name: str, lead: st
     if quoted := regex(_QUOTED).match(text, sign.end()):
         value = quoted["value"]
         is_statement = sign.lastgroup == "spaced" and (name == "PASSWORD" or name.startswith("--"))
+        is_statement |= name == "password" and sign[0] in (" is ", " to ") and value.isalnum()
         level = min(secrecy, Secrecy.ANY if is_certain or is_statement else Secrecy.MIXED)
         if (
             values.is_example(value)
@@ -125,10 +133,14 @@ def _value(text: str, sign: re.Match[str], secrecy: Secrecy, name: str, lead: st
             return None
         scheme = regex(rf"(?i)(?:{values.SCHEMES}) (?=\S+$)").match(value) if level <= Secrecy.MIXED else None
         return Edit(quoted.start("value") + (scheme.end() if scheme else 0), quoted.end("value"))
-    if secrecy >= Secrecy.ANY and sign.lastgroup == "assigned" and (quote := regex(QUOTE).match(sign[0])):
-        if ":" in sign[0] and (number := regex(r"-?[0-9][0-9.]{0,60}(?!\w)").match(text, sign.end())):
-            return Edit(*number.span(), f"{quote[0]}{MASK}{quote[0]}")  # so that JSON stays JSON
-    return _bare(text, sign, secrecy, name, lead)
+    quote = regex(QUOTE).match(sign[0]) if secrecy >= Secrecy.ANY and sign.lastgroup == "assigned" else None
+    if quote and ":" in sign[0] and (number := regex(r"-?[0-9][0-9.]{0,60}(?!\w)").match(text, sign.end())):
+        return Edit(*number.span(), f"{quote[0]}{MASK}{quote[0]}")  # so that JSON stays JSON
+    edit = _bare(text, sign, secrecy, name, lead)
+    is_cut = edit and edit.end - edit.start > _JUDGED - 8 and not text.startswith("&", edit.end)
+    if edit and is_cut and (rest := regex(f"{_BARE}++").match(text, edit.end)):
+        return Edit(edit.start, edit.end + len(rest[0].rstrip(")]}.:")))
+    return edit
 
 
 def _bare(text: str, sign: re.Match[str], secrecy: Secrecy, name: str, lead: str) -> Edit | None:
@@ -137,10 +149,13 @@ def _bare(text: str, sign: re.Match[str], secrecy: Secrecy, name: str, lead: str
         return None
     if scheme := regex(rf"(?i)(?:{values.SCHEMES}) (?:token=)?(?=[\w+/.~=-]{{8}})").match(text, start):
         start = scheme.end() if name.lower().endswith(("authorization", "auth")) else start
-    if name.lower().endswith("cookie") and (jar := regex(r"""[\w.-]{1,100}=[^\r\n"'\\]++""").match(text, start)):
-        is_template = values.is_placeholder(jar[0].partition("=")[2].partition(";")[0])
-        return Edit(*jar.span()) if sign[0].startswith(":") and not is_template else None
-    if not (bare := regex(_BARE if secrecy >= Secrecy.HEADER else _BARE_TOKEN).match(text, start)):
+    if name.lower().endswith("cookie") and (cookie := regex(r"[\w.-]{1,100}=([^\s;\"'\\]{1,100})").match(text, start)):
+        if not sign[0].startswith(":") or values.is_placeholder(cookie[1]):
+            return None
+        return Edit(*(regex(r"""[^\r\n"'\\]++""").match(text, start) or cookie).span())
+    if secrecy is Secrecy.ANY and (phrase := regex(r"(?:[a-z]{3,8} ){11,23}[a-z]{3,8}(?![^\r\n])").match(text, start)):
+        return Edit(*phrase.span()) if name.lower().endswith("mnemonic") else None
+    if not (bare := regex(f"{_BARE}{{1,{_JUDGED}}}+" if secrecy >= Secrecy.HEADER else _BARE_TOKEN).match(text, start)):
         return None
     in_query = sign[0] == "=" and lead.endswith(("?", "&"))
     value = (bare[0].partition("&")[0] if in_query else bare[0]).rstrip(")]}.:")
@@ -164,7 +179,10 @@ def _bare(text: str, sign: re.Match[str], secrecy: Secrecy, name: str, lead: str
 
 def _stands_out(value: str) -> bool:
     """From the words and the code that may follow a name in a sentence."""
-    ordinary = r"[0-9]+-?[a-z]+$|v?[0-9.]+[-./:,]|[\w.-]+=[^=]|[-(\[~]|.*[(\[].*[)\]]$|[A-Z]+(?:_[A-Z0-9]+){2,}$|[a-z]+(?:-[a-z]+)+-[0-9]$"
+    ordinary = (
+        r"[0-9]+-?[a-z]+$|v?[0-9.]+[-./:,]|[\w.-]+=[^=]|[-(\[~]|.*[(\[].*[)\]]$"
+        r"|[A-Z]+(?:_[A-Z0-9]+){2,}$|[a-z]+(?:-[a-z]+)+-[0-9]$"
+    )
     if len(value) < 7 or values.is_code(value):
         return False
     is_chosen = not regex(ordinary).match(value[:200]) and regex(r"[0-9]|\w[!@#$%^&*]\w").search(value)
@@ -177,7 +195,11 @@ def _is_setting(text: str, sign: re.Match[str], end: int, name: str, lead: str) 
         return text.startswith(("</", "]]>"), end)
     if text.startswith((",", ")"), end) or lead.endswith("("):
         return False
-    if sign[0] == "=":
-        return is_variable(name) or name.startswith("--") or lead.endswith(";") or "." in name.removeprefix("self.")
+    if sign[0] == "=" and (is_variable(name) or name.startswith("--") or lead.endswith(";")):
+        return True
     ends_line = regex(r"[ \t]{0,40}(?:[\r\n#]|\\[nr]|\Z)").match(text, end)
-    return sign[0] == ": " and is_variable(name) and bool(ends_line) and not text[sign.end()].isupper()
+    if sign[0] not in ("=", ": ") or not ends_line or text[sign.end()].isupper():
+        return False
+    starts_line = lead.rstrip(" ")[-1:] in ("", "\n")
+    word = regex(r"(?!.*(?:pass|secret|token|key))[a-z]{8,}").fullmatch(text, sign.end(), end)
+    return is_variable(name) or (starts_line and bool(word))

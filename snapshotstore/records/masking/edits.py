@@ -27,7 +27,7 @@ def merged(edits: Iterable[Edit]) -> list[Edit]:
 
 
 def applied(text: str, edits: Iterable[Edit]) -> str:
-    parts, place = [], 0
+    parts, place = list[str](), 0
     for start, end, new in edits:
         parts += text[place:start], new
         place = end

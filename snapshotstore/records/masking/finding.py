@@ -12,6 +12,7 @@ from snapshotstore.records.masking.names import Secrecy
 from snapshotstore.records.masking.patterns import START, byte_regex
 from snapshotstore.records.masking.places import PLACES, at_place
 from snapshotstore.records.masking.private_keys import private_keys
+from snapshotstore.records.masking.tables import kubernetes_secrets
 
 _PARTS = tuple(part.encode() for part in dict.fromkeys((*assignments.HINTS, *PLACES)))
 _SHORTEST, _SHORTEST_KEY, _LONGEST_WORD = 8, 19, 64
@@ -25,8 +26,8 @@ def _any_hint(part: bytes) -> Callable[[bytes, int], re.Match[bytes] | None]:
     name = part.decode()
     hints = [place.hint for place in PLACES.get(name, ())]
     hints += [assignments.HINTS[name]] if name in assignments.HINTS else []
-    hints += [_PRIVATE_KEY] if name == "key" else []
-    rests = "|".join(f"(?:{hint.removeprefix(name)})" for hint in hints)
+    hints += {"key": [_PRIVATE_KEY], "secret": ["secret(?<=kind: secret)"]}.get(name, [])
+    rests = "|".join(f"(?:{hint.removeprefix(name.replace('(', '[(]'))})" for hint in hints)
     return byte_regex(f"{re.escape(name)}(?:{rests})").search
 
 
@@ -58,6 +59,8 @@ class Finder:
     def _near(self, text: str, lower: bytes, part: str, first: int) -> Iterator[Edit]:
         if part == "key" and (contains(lower, b"private key") or contains(lower, b"putty-user-key")):
             yield from (Edit(*span) for span in private_keys(text))
+        if part == "secret":
+            yield from kubernetes_secrets(text)
         if part in assignments.HINTS:
             search, place = byte_regex(assignments.HINTS[part]).search, first
             while name := search(lower, place):

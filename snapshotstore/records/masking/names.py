@@ -3,7 +3,7 @@
 from enum import IntEnum
 from functools import lru_cache
 
-from snapshotstore.records.masking.patterns import regex
+from snapshotstore.records.masking.patterns import regex, word_set
 
 
 class Secrecy(IntEnum):
@@ -23,43 +23,41 @@ class Secrecy(IntEnum):
     """The user has named the field."""
 
 
-def _set(words: str) -> frozenset[str]:
-    return frozenset(words.split())
-
-
-_PASSWORDS = ("password", "passwd", "passphrase", "secret", "requirepass", "masterauth", "secretkeybase")
-_CERTAIN_KEYS = _set("api secret private secretaccess")
-_CERTAIN_TOKENS = _set("access refresh id auth api bearer session security github gitlab gh hf npm slack bot vault")
+_PASSWORDS = ("password", "passwd", "passphrase", "secret", "requirepass", "masterauth", "secretkeybase", "passwort")
+_CERTAIN_KEYS = word_set("api secret private secretaccess")
+_CERTAIN_TOKENS = word_set("access refresh id auth api bearer session security github gitlab gh hf npm slack bot vault")
 _CERTAIN = (*_PASSWORDS, *(word + "key" for word in _CERTAIN_KEYS))
-_LIKELY_KEYS = _set(
+_LIKELY_KEYS = word_set(
     "access account master signing encryption encrypt license licence subscription client app application auth admin "
-    "service shared preshared hmac jwt aes crypto storage functions write deploy integration routing consumer unseal"
+    "service shared preshared hmac jwt aes crypto storage functions write deploy integration routing consumer unseal "
+    "openai anthropic azure aws google gemini mistral cohere groq pinecone stripe algolia datadog dd mailgun sendgrid "
+    "twilio maps weather supabase role fernet"
 )
-_OTHER_KEYS = _set(
+_OTHER_KEYS = word_set(
     "cache sort partition primary foreign unique index row range hash object s3 file blob bucket path idempotency "
     "idempotent dedup dedupe deduplication public pub publishable site host lookup group map dict item record entity "
     "message event issue project translation i18n memory state lock shard composite natural surrogate start end last "
     "next prev evaluated search query column field node job task order request correlation trace tag config flag kms "
     "redis doc document asset image upload thread parent resource cursor content product customer pagination"
 )
-_OTHER_TOKENS = _set(
+_OTHER_TOKENS = word_set(
     "page next prev previous continuation continue pagination paging cursor sync delta resume idempotency client "
     "request change start starting end stop eos bos pad unk sep cls mask cancel cancellation lock fencing share"
 )
-_FLAGS = _set("is has have use uses need needs require requires show hide allow enable no min max num ask should")
+_FLAGS = word_set("is has have use uses need needs require requires show hide allow enable no min max num ask should")
 # Words that may follow the one that matters, as in `DB_PASSWORD_PROD`.
 _SUFFIX_WORDS = (
     "value string str text plain plaintext raw data b64 base64 hex json prod production dev staging test live old new "
     "current confirm confirmation primary secondary backup ro rw v input field"
 )
-_SUFFIXES = _set(_SUFFIX_WORDS)
+_SUFFIXES = word_set(_SUFFIX_WORDS)
 NAME_TAIL = rf"(?:[-_]?(?:{'|'.join(sorted(_SUFFIXES, key=len, reverse=True))}|[0-9]{{1,4}})){{0,2}}(?![a-z0-9_])"
 _BY_LAST_WORD = {
-    **dict.fromkeys(_set("pass pwd pw pword passcode storepass keypass"), Secrecy.MIXED),
-    **dict.fromkeys(_set("authorization cookie"), Secrecy.HEADER),
-    **dict.fromkeys(_set("auth credential credentials creds pat jwt bearer psk sessionid sid"), Secrecy.RANDOM),
-    **dict.fromkeys(_set("secrets tokens cookies apikeys jsessionid phpsessid"), Secrecy.RANDOM),
-    **dict.fromkeys(_set("mnemonic passwords sshpass"), Secrecy.ANY),
+    **dict.fromkeys(word_set("pass pwd pw pword passcode psk storepass keypass"), Secrecy.MIXED),
+    **dict.fromkeys(word_set("authorization cookie"), Secrecy.HEADER),
+    **dict.fromkeys(word_set("auth credential credentials creds pat jwt bearer sessionid sid"), Secrecy.RANDOM),
+    **dict.fromkeys(word_set("secrets tokens cookies apikeys jsessionid phpsessid"), Secrecy.RANDOM),
+    **dict.fromkeys(word_set("mnemonic passwords sshpass"), Secrecy.ANY),
 }
 _LONGEST = 128
 

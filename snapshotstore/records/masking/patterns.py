@@ -21,3 +21,7 @@ def regex(source: str) -> re.Pattern[str]:
 @cache
 def byte_regex(source: str) -> re.Pattern[bytes]:
     return re.compile(source.encode())
+
+
+def word_set(words: str) -> frozenset[str]:
+    return frozenset(words.split())

@@ -43,7 +43,10 @@ _URLS = (
         r"://[\w.-]{1,60}(?:infura\.io|alchemy\.com)/v[23]/", r"://[\w.-]++/v[23]/(?P<secret>[\w-]++)", Secrecy.RANDOM
     ),
 )
-_PASSWORD_PROGRAMS = r"\b(?:sshpass|(?:docker|podman|helm|az|oc|cf|registry)\W{1,4}login|mongo(?:sh|dump|restore|export|import)?|mosquitto_\w+|twine|cqlsh|htpasswd)\b"
+_PASSWORD_PROGRAMS = (
+    r"\b(?:sshpass|(?:docker|podman|helm|az|oc|cf|registry)\W{1,4}login|mongo(?:sh|dump|restore|export|import)?"
+    r"|mosquitto_\w+|twine|cqlsh|htpasswd)\b"
+)
 _COMMANDS = (
     Place(r"-p(?<=[ \"']-p)[^\s\"']", rf"-p{_ARGUMENT}", after=r"\b(?:mysql\w*|mariadb[\w-]*|sshpass|7z)\b"),
     Place(r"-p(?<=[ \"']-p)[ \"'\\]", rf"-p{_NEXT}?(?![0-9:]+\b(?![^\s\"'])){_ARGUMENT}", after=_PASSWORD_PROGRAMS),
@@ -75,7 +78,8 @@ PLACES: dict[str, tuple[Place, ...]] = {
     "bearer": (
         Place(
             "bearer(?: |%20)",
-            r"(?:(?:Bearer|BEARER)(?: |%20)(?=[\w.~+/-]{0,200}?(?:[0-9]|[A-Za-z]{24}))|bearer (?=[\w.~+/-]{0,200}?\w{20})(?=\S{0,60}[0-9]))"
+            r"(?:(?:Bearer|BEARER)(?: |%20)(?=[\w.~+/-]{0,200}?(?:[0-9]|[A-Za-z]{24}))"
+            r"|bearer (?=[\w.~+/-]{0,200}?\w{20})(?=\S{0,60}[0-9]))"
             r"(?P<secret>[\w.~+/|-]{12,}(?<!\.)=*)",
         ),
     ),
@@ -83,7 +87,13 @@ PLACES: dict[str, tuple[Place, ...]] = {
     "signature=": (
         Place("signature=(?:(?<=[?&-]signature=)|(?<=, signature=))", rf"(?i:signature)={_SIGNED}", Secrecy.RANDOM),
     ),
-    "identified ": (Place("identified (?:by|with) ", rf"(?i:identified (?:with \w{{1,40}} )?by) {_STRING}"),),
+    "identified ": (
+        Place(
+            "identified (?:by|with) ",
+            rf"(?i:identified (?:with \w{{1,40}} )?by) {_STRING}",
+            after=r"(?i)\b(?:user|grant|role)\b|@",
+        ),
+    ),
     "auth": (
         Place(
             r"auth(?: ?= ?|: )?[(\[]",
@@ -105,7 +115,7 @@ PLACES: dict[str, tuple[Place, ...]] = {
         Place(r"cred(?:ential)?s?\(", rf"(?i:cred[a-z]*)\([^\n,()]{{1,100}}, ?{_STRING}", Secrecy.MIXED),
         Place(
             r"cred(?:ential)?s\b",
-            rf"(?i:cred[a-z]*)(?: [^\n:]{{1,40}}?)??(?: are:?|:) (?=\w){_USER}(?: / |[:/]){_ARGUMENT}",
+            rf"(?i:cred[a-z]*)(?: [^\n:]{{1,40}}?)??(?: are:?|:) (?=\w)(?!\w+://){_USER}(?: / |[:/]){_ARGUMENT}",
             Secrecy.MIXED,
         ),
     ),
@@ -124,6 +134,16 @@ PLACES: dict[str, tuple[Place, ...]] = {
         ),
         Place(r"password(?:\\?[\"'])[^\n]{0,20}\)\.(?:fill|send_keys|type)\(", rf"[^\n]{{1,40}}?\)\.\w+\({_STRING}"),
     ),
+    "basic ": (Place("basic [a-z0-9+/]{16}", r"Basic (?P<secret>[A-Za-z0-9+/]{16,2000}+={0,2})", Secrecy.RANDOM),),
+    "id=": (
+        Place(
+            "id=(?:(?<=sessionid=)|(?<=sessid=)|(?<=[?&]appid=))",
+            r"(?i:id)=(?P<secret>[\w%.-]{12,200}+)",
+            Secrecy.RANDOM,
+        ),
+    ),
+    "code=": (Place("code=(?<=[?&]code=)", r"code=(?P<secret>[\w%+/-]{20,200}+=*)", Secrecy.DENSE),),
+    "getconnection(": (Place("getconnection[(]", rf"\w+\([^\n,]{{1,300}},[^\n,]{{1,100}}, ?{_STRING}", Secrecy.MIXED),),
     "securestring": (Place("securestring ", rf"(?i:securestring (?:-string )?){_STRING}", Secrecy.MIXED),),
     "@tcp": (Place(r"@tcp\(", rf"\w:(?P<secret>{_PRINTABLE}{{1,100}})@tcp", behind=100),),
     "jdbc:oracle": (Place("jdbc:oracle", rf"jdbc:oracle:\w{{1,9}}:\w{{1,60}}/(?P<secret>{_PRINTABLE}{{1,100}})@"),),

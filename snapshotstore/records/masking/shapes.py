@@ -9,7 +9,7 @@ from stringzilla import find, translate
 
 from snapshotstore.records.masking.blobs import is_in_blob
 from snapshotstore.records.masking.edits import Edit, Span
-from snapshotstore.records.masking.patterns import START, byte_regex, regex
+from snapshotstore.records.masking.patterns import START, byte_regex, regex, word_set
 from snapshotstore.records.masking.values import is_random
 
 _ALNUM, _HEX, _URL_SAFE = r"[A-Za-z0-9]{20,}+", r"[0-9a-fA-F]{32,}+", r"[\w-]{20,}+"
@@ -58,10 +58,11 @@ _PREFIXED = {
     r"[\w-]{22}\.[A-Za-z0-9]{24}\.[A-Za-z0-9]{20}": "pat. sat.",
 }
 # Prefixes that also start ordinary names, so that what follows must be random.
-_COMMON = frozenset("secret_ re_ sl. fw_ rnd_ napi_ jina_ tskey- tk-us- npm_ hvs. sgp_ glc_ ABSK".split())
+_COMMON = word_set("secret_ re_ sl. fw_ rnd_ napi_ jina_ tskey- tk-us- npm_ hvs. sgp_ glc_ ABSK")
 _OBJECT_ID = r"re_[0-9][A-Za-z0-9]{13,26}"  # a Stripe refund
 # Keys with their mark inside, each with what the text must hold.
 _MARKED = (
+    ("AKIA", r"(?<=AKIA[A-Z0-9]{16}[,: \t])[A-Za-z0-9+/]{40}(?![\w+/])"),  # the secret beside an AWS key's id
     ("Q~", r"(?<![\w.~-])[\w.~-]{3}[0-9]Q~[\w.~-]{30,40}"),
     (":AA", r"(?<![0-9])[0-9]{8,10}:AA[\w-]{30,40}"),
     (".atlasv1.", r"[A-Za-z0-9]{14}\.atlasv1\.[\w=-]{40,}+"),
@@ -76,7 +77,8 @@ _MARKED = (
 _RUN = b"a" * 19
 """Every key holds that many letters, digits, dashes and underscores in a row."""
 _SHAPE = bytes(97 if chr(byte) in ascii_letters + digits + "_-" else 32 for byte in range(256))
-_WORD = r"[a-z]{1,18}+[0-9]{0,3}+|[0-9]{1,10}+|[A-Z]{1,12}+|[a-z]{0,15}+(?:[A-Z][a-z]{1,15}+[0-9]{0,2}+(?=[A-Z][a-z]{2}|[-_]|\Z))++"
+_CAMEL_CASE = r"[a-z]{0,15}+(?:[A-Z][a-z]{1,15}+[0-9]{0,2}+(?=[A-Z][a-z]{2}|[-_]|\Z))++"
+_WORD = r"[a-z]{1,18}+[0-9]{0,3}+|[0-9]{1,10}+|[A-Z]{1,12}+|" + _CAMEL_CASE
 _IDS = r"(?<!\.)(?!-?fc-)[0-9a-f-]++|(?:call|toolu|msg|chatcmpl)[-_][A-Za-z0-9]{20,40}+"
 # Most long runs are names in code, hashes or ids.
 _PLAIN = rf"(?!sk-|xox)(?:[-_]*+(?:(?:{_WORD})(?:[-_]++|\Z))*+|{_IDS})"
@@ -126,7 +128,7 @@ def _keys_around(text: str, low: int, end: int) -> Iterator[Span]:
     for mark, shape in _MARKED:
         if mark in window:
             found = regex(shape).finditer(text, max(low - 12, 0), end + 120)
-            yield from (key.span() for key in found if key.start() < end and is_random(key[0][:200]))
+            yield from (key.span() for key in found if key.start() <= end + 1 and is_random(key[0][:200]))
 
 
 def _is_key(prefix: str, body: str) -> bool:

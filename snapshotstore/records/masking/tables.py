@@ -1,15 +1,14 @@
-"""The cells under a secret's name in a table: CSV, Markdown, or what a database prints."""
+"""Secrets under a heading: a column of CSV, Markdown or what a database prints, and a Kubernetes Secret's data."""
 
 from collections.abc import Iterator
 
 from snapshotstore.records.masking.edits import Edit
-from snapshotstore.records.masking.names import Secrecy
+from snapshotstore.records.masking.names import Secrecy, secrecy_of
 from snapshotstore.records.masking.patterns import regex
 from snapshotstore.records.masking.values import is_code, is_secret
 
 _WIDEST = 1000
 _HEADING = r"""[ "]{0,40}+(?:[A-Za-z_#][\w .#()-]{0,40}+"? {0,40})?"""
-_SECRET_HEADING = r"(?i)(?:key|token|secret|pass|pw|auth|cookie|cred|_pat|psk|mnemonic)[a-z]{0,9}\b"
 
 
 def column_below(text: str, end: int, secrecy: Secrecy) -> Iterator[Edit]:
@@ -39,5 +38,20 @@ def column_below(text: str, end: int, secrecy: Secrecy) -> Iterator[Edit]:
         if is_secret(secrecy, value) and not is_code(value):
             at = row.start(1) + sum(map(len, cells[:column])) + column + cells[column].index(value)
             yield Edit(at, at + len(value))
-        if regex(_SECRET_HEADING).search(row[1]) and all(map(regex(_HEADING).fullmatch, cells)):
+        if all(map(regex(_HEADING).fullmatch, cells)) and (row[1] == header or any(map(secrecy_of, cells))):
             return  # This row is read as a heading in its turn, and no row may be read twice for each above it.
+
+
+def kubernetes_secrets(text: str) -> Iterator[Edit]:
+    """Every entry under `data` in a manifest of that kind, whatever its name."""
+    if "kind: Secret" not in text:
+        return
+    for document in regex(r"(?m)(?:^(?!---).*+\n?)++").finditer(text):
+        if regex(r"(?m)kind: Secret\r?$").search(text, *document.span()):
+            blocks = regex(r"(?m)^( {0,8})(?:data|stringData):\r?\n((?:\1 .*+\n?)++)").finditer(text, *document.span())
+            for block in blocks:
+                for entry in regex(r"""(?m)^ ++[\w.-]++: ["']?([^\s"']{4,}+)["']?\r?$""").finditer(
+                    text, *block.span(2)
+                ):
+                    if is_secret(Secrecy.ANY, entry[1]):
+                        yield Edit(*entry.span(1))

@@ -2,7 +2,7 @@
 
 from snapshotstore.records.masking.edits import MASK
 from snapshotstore.records.masking.names import Secrecy
-from snapshotstore.records.masking.patterns import regex
+from snapshotstore.records.masking.patterns import regex, word_set
 
 SCHEMES = (
     "bearer|basic|token|bot|apikey|api-key|key|ssws|oauth|negotiate|ntlm|splunk|geniekey|jwt|[a-z]{2,12}-[a-z-]{3,16}"
@@ -15,12 +15,12 @@ _PLACEHOLDER = (
     r"|(?:op|vault|ref\+\w+)://.*|arn:aws.*|(?:env:|os\.environ/)\w+|projects/[\w-]+/secrets/.*"
     r"|(?i:(?:your|insert|replace|enter|paste)[-_ ][a-z_ -]+|sk-your[a-z-]+)"
 )
-_STATES = frozenset(
+_STATES = word_set(
     "required optional true false yes no none null nil undefined string str text bytes int integer number boolean bool "
     "object missing invalid valid expired set unset hidden redacted masked changed unchanged updated reset enabled "
     "disabled ok approved denied pending granted revoked rotated present absent configured provided unknown empty n/a "
     "incorrect correct weak strong error failed success todo tbd sha256 sha512 base64 argon2 pbkdf2 oauth2 bcrypt "
-    "include omit same-origin".split()
+    "include omit same-origin asc desc"
 )
 _MESSAGE = (
     r"(?i)\b(?:must|should|cannot|required|invalid|incorrect|missing|expired|characters|not (?:set|found|provided|"
@@ -31,15 +31,23 @@ _WORD = (
     "secret|password|passwd|pass|pwd|key|token|api|test|dummy|fake|example|sample|your|my|some|old|new|here|foo|bar"
     "|access|refresh|auth|client|x|change|me|placeholder|mock|db|user|private|id|value"
 )
-_EXAMPLE = rf"(?i:(?:(?:{_WORD})[-_ ]?){{1,6}})|[A-Z]+(?:_[A-Z]+)+|(?:[a-z]+_+|[A-Z][a-z]*-)+(?i:key|token|secret)|x(?:-[a-z]+)+"
+_EXAMPLE = (
+    rf"(?i:(?:(?:{_WORD})[-_ ]?){{1,6}})"
+    r"|[A-Z]+(?:_[A-Z]+)+|(?:[a-z]+_+|[A-Z][a-z]*-)+(?i:key|token|secret)|x(?:-[a-z]+)+"  # or itself a name
+)
 _NAME = r"_{0,2}(?:[a-z]+|[A-Z][a-z]+|[A-Z]+(?![a-z]))(?:[0-9]{0,3}_+[A-Za-z]+|[0-9]{0,3}[A-Z][a-z]{2,}|[A-Z]{2,4})*+"
 _CODE = (
     rf"[*&!@$:(\[]{{0,2}}{_NAME}[0-9]{{0,3}}(?:(?:\??\.|->|::){_NAME}[0-9]{{0,3}})*+(?:[(\[].*|(?<![0-9]))"
     rf"|{_NAME}(?:\.{_NAME})++[0-9]{{1,2}}|[a-z]+(?:_[a-z]+)+_?[0-9]|(?:{_WORD})_?[0-9]"
 )
 # How minified code, a call, a pattern or a template goes on.
-_EXPRESSION = r"(?:[a-zA-Z$_]{1,2}(?:\.[A-Za-z_]{1,40})?|![01])(?:[,;][a-z]{1,2}[:=]|[,;][A-Za-z_]{3,40}\b|[})][,;)=}{])|[\w.]{2,60}\([bfr]?$|\[\w-\w|\{\w+[!:]|[a-z]{1,2}(?:,[a-z]{1,2}\b|\?\.[a-z]|,[a-z]\w{1,30}:)"
-_LOCATION = r"(?:~|\.{1,2})?(?:/[a-z_.][\w.@-]*)+/?$|/(?:Users|Library)/|[A-Z]:\\|[a-z][a-z0-9+]{1,20}://"
+_EXPRESSION = (
+    r"(?:[a-zA-Z$_]{1,2}(?:\.[A-Za-z_]{1,40})?|![01])(?:[,;][a-z]{1,2}[:=]|[,;][A-Za-z_]{3,40}\b|[})][,;)=}{]|,\.\.\.)"
+    r"|[a-z]{1,2}(?:,[a-z]{1,2}\b|\?\.[a-z]|,[a-z]\w{1,30}:)"
+    r"|[\w.]{2,60}\([bfr]?$|[a-z]\w{2,30}\.(?:[a-z_]{3}\w{0,60}\(|[A-Za-z]{0,20}(?:Key|Token|Secret)$)"
+    r"|\[\w-\w|\{\w+[!:]|\{\*\*|.{0,40}%s\W*$"
+)
+_LOCATION = r"(?:~|\.{1,2})?(?:/[a-z_.][\w.@-]*)+/?$|/(?:Users|Library)/|urn:|[A-Z]:\\|[a-z][a-z0-9+]{1,20}://"
 _FILE_OR_ADDRESS = (
     r"[\w./-]+\.(?:pem|key|json|txt|ya?ml|py|p12|crt|env|md|png|jpg|pdf|csv)(?::[0-9:]+)?|[\w.]+@\w+\.[a-z]{2,4}"
 )
@@ -78,6 +86,9 @@ def is_random(value: str) -> bool:
     if not 12 <= len(value) <= _LONGEST_TOKEN or " " in value:
         return False
     if len(regex(r"[A-Za-z](?=[0-9])|[0-9](?=[A-Za-z])").findall(value)) >= max(4, min(len(value) // 10, 8)):
+        return True
+    has_humps = value.isalnum() and len(regex("[a-z][A-Z]").findall(value)) >= 2
+    if has_humps and len(regex("[aeiouAEIOU]").findall(value)) < len(value) / 4.5:
         return True
     odd_capitals = regex(r"[a-z][A-Z](?![a-z]{2})|[0-9][A-Za-z](?![a-z]{2})").findall(value)
     return len(odd_capitals) >= max(3, min(len(value) // 14, 8))
