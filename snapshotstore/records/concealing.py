@@ -113,7 +113,7 @@ class Concealer:
             # It may as well be two names of columns.
             surest = Secrecy.ANY if is_variable(name) and not is_variable(value) else Secrecy.MIXED
             secrecy = min(self._masker.secrecy(name), surest) if " " not in name else Secrecy.NONE
-            if self._masker.conceals(secrecy, value) and (surest is Secrecy.ANY or not is_code(value)):
+            if self._masker.conceals(secrecy, value) and (surest is Secrecy.ANY or not _is_name(value)):
                 result = [first, MASK]
         return self.lines(result)
 
@@ -147,6 +147,10 @@ class Concealer:
             fits = type(row) in (list, tuple) and len(row) == len(levels)
             masked.append(_rebuilt(row, list(map(self._concealed, levels, row))) if fits else row)
         return _rebuilt(rows, masked)
+
+
+def _is_name(text: str) -> bool:
+    return is_code(text.replace("-", "_"))
 
 
 def _word(item: Any) -> str:

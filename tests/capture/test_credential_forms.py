@@ -116,6 +116,8 @@ HARMLESS = [
     {"password": {"type": "string", "description": "The user's password", "minLength": 8}},
     {"name": "max_tokens", "value": "4096"},
     ["password", "email"],
+    ["authorization", "content-security-policy"],
+    {"authorization": "pending-manager-review"},
     ["login", "--password", "--verbose"],
     "password: required",
     "If I pass `max_iter=None` it fails. PASS: auto x = 0x123u",

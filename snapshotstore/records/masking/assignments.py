@@ -124,7 +124,7 @@ def _value(text: str, sign: re.Match[str], secrecy: Secrecy, name: str, lead: st
             or (quoted[0][0] == "f" and "{" in value)
         ):
             return None
-        if not (is_certain or is_statement or _stands_out(value) or secrecy is Secrecy.HEADER):
+        if not (is_certain or is_statement or _stands_out(value) or (secrecy is Secrecy.HEADER and " " in value)):
             return None
         if quoted["quote"] == "`" and not _stands_out(value):  # Markdown
             return None

@@ -15,6 +15,16 @@ from snapshotstore.records.masking.private_keys import private_keys
 from snapshotstore.records.masking.tables import kubernetes_secrets
 
 _PARTS = tuple(part.encode() for part in dict.fromkeys((*assignments.HINTS, *PLACES)))
+_EQUALS, _AT = b"=@"
+_NEED_AT = (b"@tcp", b"jdbc:oracle", b"sqlplus")
+# The parts worth looking for, by whether the text has those two signs.
+_BY_SIGNS = [
+    [
+        tuple(part for part in _PARTS if (equals or _EQUALS not in part) and (at or part not in _NEED_AT))
+        for at in (0, 1)
+    ]
+    for equals in (0, 1)
+]
 _SHORTEST, _SHORTEST_KEY, _LONGEST_WORD = 8, 19, 64
 _PRIVATE_KEY = "key(?:(?<=private key)(?: block)? ?----|-file-[23]:)"
 _LOWER = bytes(range(256)).lower()
@@ -45,11 +55,11 @@ class Finder:
             data = text.encode("latin-1", "replace")  # one byte for each character, so that places carry over
             if len(data) >= _SHORTEST_KEY:
                 found = shapes.keys(text, data)
-            lower = translate(data, _LOWER)
-            is_word = len(text) < _LONGEST_WORD and text.isidentifier()
-            for part in () if is_word else filter(partial(contains, lower), _PARTS):
-                if hit := _any_hint(part)(lower, find(lower, part)):
-                    found += self._near(text, lower, part.decode(), hit.start())
+            if len(data) >= _LONGEST_WORD or not text.isidentifier():
+                lower = translate(data, _LOWER)
+                for part in filter(partial(contains, lower), _BY_SIGNS[_EQUALS in data][_AT in data]):
+                    if hit := _any_hint(part)(lower, find(lower, part)):
+                        found += self._near(text, lower, part.decode(), hit.start())
         if self._own and any(map(text.lower().__contains__, self._own_endings)):
             for name in self._own.finditer(text):
                 lead = text[max(name.start() - 1, 0) : name.start()]

@@ -116,7 +116,10 @@ def is_secret(secrecy: Secrecy, value: str) -> bool:
         return is_mixed(value)
     if secrecy is Secrecy.HEADER:
         is_reference = regex(r"[A-Z]{1,8}(?:[-_#]?[0-9]+)+|[0-9-]{10}T[0-9:.+Z-]+").fullmatch(value[:60])
-        return bool(regex(r"[\w.-]{1,100}=[^\s=]").match(value)) or (is_mixed(value) and not is_reference)
+        words = regex("[a-z]+").findall(value[:200].lower())
+        is_opaque = len(value) >= 16 and not set(" _/") & set(value) and _STATES.isdisjoint(words)
+        is_cookie = bool(regex(r"[\w.-]{1,100}=[^\s=]").match(value))
+        return is_cookie or ((is_opaque or is_mixed(value)) and not is_reference)
     if not is_random(value) or is_location(value):
         return False
     if secrecy is Secrecy.RANDOM:
