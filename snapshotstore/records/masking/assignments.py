@@ -17,7 +17,7 @@ _JUDGED = 128
 """How much of an unquoted value is read to judge it."""
 
 # Hints, on lower-cased text: a name ends here, and what follows could be its value.
-_FAR = r"""[\\"',:{ \t\r\n+-]{1,40}(?:value|type|sensitive|default)\b"""
+_FAR = r"""[\\"',:{ \t\r\n+-]{1,40}(?:value|type|sensitive|default)[\\"']{0,4} {0,20}[:=]"""
 _CHOSEN = r"[a-z][0-9]|[0-9][a-z!]|\w[!@#$%^&*_-][0-9]|\w[!@#$%^&*]\w|:\n"
 _SENTENCE = (
     r" (?:is|was|to|as|for|of|on|in|i|we|you|has|will|should|here|below|--?[a-z]+|\([^\n)]{1,30}\))\b"
@@ -28,7 +28,8 @@ _ANYTHING = rf"""(?={_SIGNED}| +(?:[^ ]{{0,40}}?(?:{_CHOSEN})|\\?["']|[a-z]{{20}
 _TOKEN = r"[\w+/.~:-]"
 _LONG = (
     rf"(?=(?:\x1b\[[0-9;]*m|: ?str|[^a-z0-9]){{1,40}}+(?:(?:bearer|basic|token|b)\W{{1,3}})?"
-    rf"(?:(?={_TOKEN}{{0,30}}[0-9]){_TOKEN}{{12}}|[a-z]{{20}})|{_SENTENCE}|{_FAR})"
+    rf"(?:(?={_TOKEN}{{0,30}}[0-9]){_TOKEN}{{12}}|[a-z]{{20}})"
+    rf"|{_SENTENCE}(?=[^\n]{{0,90}}?(?:[a-z0-9]{{10}}|:\n))|{_FAR})"
 )
 HINTS = {
     "key": rf"key(?:(?:(?<=[ites]key)|(?<=[ites][-_]key))(?:_base)?{NAME_TAIL}{_ANYTHING}|{NAME_TAIL}{_LONG})",
@@ -36,7 +37,7 @@ HINTS = {
     "secret": rf"secret{NAME_TAIL}{_ANYTHING}",
     "pass": (  # Alone, it is mostly a verb.
         rf"pass(?:(?:wor[dt]|wd|phrase|code|(?<=[\w.-]pass)){NAME_TAIL}{_ANYTHING}"
-        r"""|(?=[\\"']{0,4} ?[:=]| \S{0,30}?[a-z][0-9]))"""
+        r"""|(?=[\\"']{0,4} ?[:=][\\"' ]{0,9}+(?:\S{0,30}?[0-9!@#$%^&*]|[a-z]{12})| \S{0,30}?[a-z][0-9]))"""
     ),
     "pw": rf"pwd?{NAME_TAIL}{_ANYTHING}",
     "auth": rf"auth(?:orization{NAME_TAIL}{_ANYTHING}|(?<=masterauth)|{NAME_TAIL}(?!\.){_LONG})",

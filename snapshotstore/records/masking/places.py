@@ -69,7 +69,7 @@ PLACES: dict[str, tuple[Place, ...]] = {
         Place(r"-u(?<= -u) [\w-]{16}", r"-u (?P<secret>[\w-]{16,200}+):(?!\S)", Secrecy.RANDOM, r"\bcurl\b"),
     ),
     "-a": (
-        Place(r"-a(?<=[ \"']-a)[ \"'\\]", rf"-a{_NEXT}{_ARGUMENT}", after=r"\b(?:redis|valkey)-cli\b"),
+        Place(r"-a(?<=[ \"']-a)[ \"'\\](?![-&|])", rf"-a{_NEXT}{_ARGUMENT}", after=r"\b(?:redis|valkey)-cli\b"),
         Place(
             r"-a(?:uth)? [^\s:]{1,100}:", rf"-a(?:uth)? {_USER}:(?P<secret>{_PRINTABLE}{{1,200}}+)", after=r"\bhttps? "
         ),
