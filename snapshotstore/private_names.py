@@ -104,6 +104,7 @@ POOL_CONTEXT = Private("python", "multiprocessing.pool", "Pool._ctx", on_instanc
 POOL_THREADS = Private("python", "concurrent.futures.thread", "_threads_queues")
 RUNNING_LOOP = Private("python", "asyncio", "_get_running_loop")
 LOOP_DISPATCH = Private("python", "asyncio", "Handle._run")
+ENVIRONMENT_DATA = Private("python", "os", "environ._data")
 RUN_AS_MAIN = Private("python", "runpy", "_run_module_as_main")
 MODULE_DETAILS = Private("python", "runpy", "_get_module_details")
 EXIT_HANDLERS = Private("python", "atexit", "_run_exitfuncs")

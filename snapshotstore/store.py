@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
@@ -19,10 +19,10 @@ from snapshotstore.capture.service import RecordingService
 from snapshotstore.config_loading import find_home, load_config
 from snapshotstore.errors import ConfigError, InvalidInput
 from snapshotstore.records.drafts import RunDraft
-from snapshotstore.records.filters import RunFilter
+from snapshotstore.records.filters import WORD_FIELDS, RunFilter
 from snapshotstore.records.summary import DecisionRecord, Summary, Target
 from snapshotstore.records.times import Clock, parse_moment, utc_now
-from snapshotstore.records.words import tag_words, words
+from snapshotstore.records.words import other_spellings, tag_words, words
 from snapshotstore.retention.auto import AutoSweep
 from snapshotstore.storage.locks import fork_gate
 from snapshotstore.storage.vault import Vault, prepare_home
@@ -271,9 +271,15 @@ class Store:
     ) -> RunFilter:
         """A `RunFilter` from values as callers have them: times such as "2h", and words as they were recorded."""
         masker = self.recording.recorder.masker
-        for name in ("name", "session", "label", "correlation_id", "source", "memory_key", "memory_written"):
-            if conditions.get(name) is not None:
-                conditions[name] = words(conditions[name], masker)
+        spellings: list[Any] = []
+        for name in WORD_FIELDS:
+            if (given := conditions.get(name)) is not None:
+                conditions[name] = words(given, masker)
+                spellings += ({name: other} for other in other_spellings(given) if other != conditions[name])
+        for key, value in (tags or {}).items():
+            [(key, now)] = tag_words({key: value}, masker).items()
+            spellings += ({"tags": {key: other}} for other in other_spellings(value) if other != now)
+        conditions["spellings"] = tuple(RunFilter(**each, diagnostics=True) for each in spellings)
         since, until = (None if moment is None else parse_moment(moment, self.now()) for moment in (since, until))
         return RunFilter(tags=tag_words(tags or {}, masker), since=since, until=until, **conditions)
 
@@ -287,11 +293,14 @@ class Store:
             raise InvalidInput("limit cannot be negative; leave it out to get every run")
         return list(islice(self.find(self.filter(**conditions), page=min(limit or 500, 500)), limit))
 
-    def _target(self, run_id: str | None, session: str | None, tags: Tags | None) -> Target:
+    def _targets(self, run_id: str | None, session: str | None, tags: Tags | None) -> Iterator[Target]:
+        """The others are for runs stored under other masking rules. They come once the catalog has caught up."""
         if (run_id is None) == (session is None and not tags):
             raise InvalidInput("give either a run's id, or a session or tags")
         wanted = self.filter(session=session, tags=tags)
-        return Target(None if run_id is None else self.reader.resolve(run_id), wanted.session, wanted.tags)
+        yield Target(None if run_id is None else self.reader.resolve(run_id), wanted.session, wanted.tags)
+        if self.vault.indexed:
+            yield from (Target(None, each.session, each.tags) for each in self.reader.variants(wanted)[1:])
 
     def _words(self, text: str | None, length: int = _NOTE_LENGTH) -> str | None:
         return None if text is None else words(text, self.recording.recorder.masker, length)
@@ -318,10 +327,10 @@ class Store:
 
         with self.auto_sweep.paused():
             self.recording.settle()
-            target, reason = self._target(run_id, session, tags), self._words(reason)
-            if target.run_id:
-                return hold_run(self.vault, target.run_id, reason)
-            return hold_group(self.vault, target, reason)
+            targets, reason = self._targets(run_id, session, tags), self._words(reason)
+            if run_id is not None:
+                return hold_run(self.vault, next(targets).run_id or "", reason)
+            return [held for target in targets for held in hold_group(self.vault, target, reason)]
 
     def holds(self) -> list[StandingHold]:
         """The holds in force, newest first, each with its reason."""
@@ -338,17 +347,20 @@ class Store:
         from snapshotstore.retention.holding import release_group, release_run
 
         self.recording.settle()
-        target = self._target(run_id, session, tags)
-        return release_run(self.vault, target.run_id) if target.run_id else release_group(self.vault, target)
+        targets = self._targets(run_id, session, tags)
+        if run_id is not None:
+            return release_run(self.vault, next(targets).run_id or "")
+        return [run for target in targets for run in release_group(self.vault, target)]
 
     def erase(
         self, run_id: str | None = None, *, session: str | None = None, tags: Tags | None = None, dry_run: bool = False
     ) -> Receipt:
         """Deletes runs now, with their children, forks and events. Held runs are refused: by id, with `RunHeld`."""
-        from snapshotstore.retention.erasure import erase
+        from snapshotstore.retention.erasure import Receipt, erase
 
         self.recording.settle()
-        return erase(self.vault, self._target(run_id, session, tags), dry_run=dry_run)
+        receipts = (erase(self.vault, target, dry_run=dry_run) for target in self._targets(run_id, session, tags))
+        return reduce(Receipt.joined, receipts)
 
     def label(self, run_id: str, verdict: str | None, note: str | None = None) -> Summary:
         """Records a verdict that came later, such as "wrong", without altering the snapshot. None removes it."""

@@ -161,6 +161,13 @@ class _Exchange:
             self._finish()
 
     def _output(self) -> dict[str, Any] | None:
+        try:
+            return self._response()
+        except Exception as error:
+            self.run.lost("the response", error)
+            return None
+
+    def _response(self) -> dict[str, Any] | None:
         if self._status is None:
             return None
         if self._size > self._max_body or (self._size and not _is_text(self._headers)):
@@ -216,7 +223,7 @@ def _described(body: bytes, headers: dict[str, str]) -> dict[str, Any]:
 
 def _route(scope: Scope, app: object) -> str:
     """A name outlives its run, so it is the route's template or the first segment, never a path with ids in it."""
-    with contextlib.suppress(Exception):  # not every framework's routes are Starlette's
+    with contextlib.suppress(AttributeError, TypeError, LookupError):  # not every framework's routes are Starlette's
         for route in getattr(scope.get("app", app), "routes", ()):
             if route.matches(dict(scope))[0].name == "FULL":
                 return str(route.path) or "/"

@@ -271,11 +271,12 @@ class Run(StepMethods):
         if self._detached or not self.recording or self._writer is None or self.recorder is None:
             self._detached = False
             return
-        if oversight := self.oversight:
-            self.oversight = None
-            oversight.close()
-        if self.traffic:
-            self.traffic.close()
+        oversight, self.oversight = self.oversight, None
+        for close in [part.close for part in (oversight, self.traffic) if part]:
+            try:
+                close()
+            except Exception as error:
+                self.lost("what was still under way", error)
         outdated = self._finished_after != self._writer.steps or self._writer.owes_gap
         if outdated and (self.finished or self._continues_parent):
             self._write_ending(None, self._status, None)

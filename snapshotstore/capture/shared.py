@@ -48,7 +48,7 @@ class Recurring:
 
 
 class SharedValues:
-    """New lines gather in `pending` until the writer appends them with the step that needs them."""
+    """New lines gather until the writer appends them with the step that needs them."""
 
     def __init__(self, recurring: Recurring) -> None:
         self._recurring = recurring
@@ -58,9 +58,8 @@ class SharedValues:
         self.flags: dict[int, int] = {}
         self.forget()
 
-    @property
-    def pending(self) -> list[bytes]:
-        """The writer takes it as it starts a line, which is the moment to look for new secret variables."""
+    def begin_line(self) -> list[bytes]:
+        """Where the line's new values will gather. It is also the moment to look for new secret variables."""
         recurring = self._recurring
         recurring.masker.read_environment()
         if recurring.known is not recurring.masker.known:

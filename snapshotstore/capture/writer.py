@@ -59,7 +59,7 @@ class RunWriter:
         if self.journal.closed:
             raise InvalidInput("the run has ended")
         values, size, steps = self._values, self.journal.size, self.steps
-        count, packer, pending = values.count, values.packer, values.pending
+        count, packer, pending = values.count, values.packer, values.begin_line()
         try:
             self._busy, packer.flags = True, 0
             if is_model:

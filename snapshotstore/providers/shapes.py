@@ -1,6 +1,7 @@
 """Looking into values of unknown shape: dicts, SDK objects and whatever else an agent passes."""
 
 import json
+import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
@@ -74,7 +75,8 @@ def tolerant(fallback: Callable[[], Any]) -> Callable[[Callable[P, T]], Callable
         def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
             try:
                 return read(*args, **kwargs)
-            except Exception:
+            except Exception as error:
+                logging.getLogger("snapshotstore").debug("%s could not read a value: %s", read.__name__, type(error))
                 return fallback()  # type: ignore[no-any-return]
 
         return guarded

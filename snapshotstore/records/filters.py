@@ -2,13 +2,14 @@
 
 from datetime import datetime
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from snapshotstore.errors import InvalidInput
 from snapshotstore.records.hashing import facet
 from snapshotstore.records.summary import STATUSES, Summary
 
 _OWN_FIELDS = ("correlation_id", "input_hash", "output_hash", "source", "session", "label", "name")
+WORD_FIELDS = ("name", "session", "label", "correlation_id", "source", "memory_key", "memory_written")
 
 
 class RunFilter(Struct, frozen=True, kw_only=True):
@@ -36,6 +37,8 @@ class RunFilter(Struct, frozen=True, kw_only=True):
     with_decisions: bool = False
     diagnostics: bool = False
     """Also take the records of events that were emitted outside any run."""
+    spellings: tuple["RunFilter", ...] = ()
+    """Each has one condition as other masking rules would have stored it. `Reader.variants` tries them."""
 
     def __post_init__(self) -> None:
         if self.status not in (None, *STATUSES):
@@ -55,6 +58,11 @@ class RunFilter(Struct, frozen=True, kw_only=True):
             and (not self.with_decisions or run.decision_count > 0)
             and (self.diagnostics or not run.diagnostics)
         )
+
+    def respelled(self, other: "RunFilter") -> "RunFilter":
+        """With the condition of one of its `spellings`."""
+        words = {name: value for name in WORD_FIELDS if (value := getattr(other, name)) is not None}
+        return structs.replace(self, tags=self.tags | other.tags, **words)
 
     def facets(self) -> list[str]:
         """What a matching run is indexed under, the most selective first."""

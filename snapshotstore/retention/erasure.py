@@ -28,6 +28,9 @@ _DONE_UNTIL = "tombstones carried out"
 _TAG_KEYS = 100
 
 
+_LISTS = ("erased", "held", "tombstones")
+
+
 class Receipt(Struct):
     at: datetime
     dry_run: bool = False
@@ -43,6 +46,11 @@ class Receipt(Struct):
     @property
     def complete(self) -> bool:
         return not self.held and not self.unreached
+
+    def joined(self, other: "Receipt") -> "Receipt":
+        lists = {name: list(dict.fromkeys(getattr(self, name) + getattr(other, name))) for name in _LISTS}
+        tag_keys = None if other.tag_keys is None else self.tag_keys
+        return Receipt(self.at, self.dry_run, unreached=self.unreached | other.unreached, tag_keys=tag_keys, **lists)
 
 
 def _family(

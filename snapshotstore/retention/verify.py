@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from snapshotstore.errors import ConfigError
 from snapshotstore.records.hashing import content_hash
+from snapshotstore.records.masking import Unmasked
 from snapshotstore.records.summary import Tier
 from snapshotstore.retention.check import content_damage
 from snapshotstore.storage.reading import Journalled, Reader
@@ -40,8 +41,9 @@ def readings(value: Any) -> Iterator[Any]:
 
 
 def hashes_of(vault: Vault, value: Any, *, keyed: bool = True) -> list[str]:
-    masker, key = vault.config.masking.masker(), vault.config.hash_key if keyed else None
-    return list(dict.fromkeys(content_hash(reading, masker, key) for reading in readings(value)))
+    """Also unmasked, since the run may have been recorded before a rule knew a secret in it."""
+    maskers, key = (vault.config.masking.masker(), Unmasked()), vault.config.hash_key if keyed else None
+    return list(dict.fromkeys(content_hash(reading, masker, key) for masker in maskers for reading in readings(value)))
 
 
 def verify(vault: Vault, run_id: str, *, input: Any = None, output: Any = None) -> Verification:

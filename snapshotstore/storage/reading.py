@@ -225,7 +225,21 @@ class Reader:
                 raise SnapshotExpired(summary, found.decisions() if summary.tier == "decisions" else None)
             return Snapshot(found.place.body(), summary)
 
+    def variants(self, wanted: RunFilter) -> list[RunFilter]:
+        """The filter, and the same for runs whose words were stored under other masking rules, if there are any."""
+        variants, unsealed = [wanted], self.unsealed() if wanted.spellings else []
+        for other in wanted.spellings:
+            if any(map(other.matches, unsealed)) or any(
+                True for _ in self._vault.catalog.runs.find(other, None, page=1)
+            ):
+                variants += [new for each in variants if (new := each.respelled(other)) not in variants]
+        return variants
+
     def find(self, wanted: RunFilter, *, before: Position | None = None, page: int = 500) -> Iterator[Summary]:
+        found = [self._find(each, before, page) for each in self.variants(wanted)]
+        return found[0] if len(found) == 1 else heapq.merge(*found, key=lambda run: run.position, reverse=True)
+
+    def _find(self, wanted: RunFilter, before: Position | None, page: int) -> Iterator[Summary]:
         """Newest first. Journals are read before the catalog, so a run that is being sealed is not missed."""
         vault, now, unsealed = self._vault, self._vault.now(), self.unsealed()
         holds, tombstones = self.holds(archived=False), self.tombstones()

@@ -159,3 +159,22 @@ def test_tenants_named_by_their_keys_stay_apart(store, home):
     assert files_with(home, BODY) == files_with(home, "hunter2") == []
     assert [run.id for run in store.runs(session=KEY + "b")] == [second]
     assert store.erase(tags={"api_key": "hunter2 a"}).erased == [first]
+
+
+@pytest.mark.parametrize("is_secret_later", [True, False])
+def test_runs_are_found_and_verified_whichever_rules_stored_them(make_store, monkeypatch, is_secret_later):
+    def save(store):
+        with store.run("chat", input=f"I am {BODY}", session=f"user {BODY}", tags={"tenant": BODY}) as run:
+            pass
+        store.flush()
+        return run.id
+
+    plain = save(make_store())
+    monkeypatch.setenv("TENANT_TOKEN", BODY)
+    masked = save(make_store())
+    if not is_secret_later:
+        monkeypatch.delenv("TENANT_TOKEN")
+    store = make_store()
+    assert [run.id for run in store.runs(session=f"user {BODY}", tags={"tenant": BODY})] == [masked, plain]
+    assert store.verify(plain, input=f"I am {BODY}").ok
+    assert sorted(store.erase(tags={"tenant": BODY}).erased) == sorted([masked, plain])

@@ -32,7 +32,7 @@ the file; write a list or a table there as JSON. A duration is a number and a un
 
 
 def commands(command=cli, parent=None, name="snapstore"):
-    context = click.Context(command, parent, name, terminal_width=100)
+    context = click.Context(command, parent, name, terminal_width=100, help_option_names=["-h", "--help"])
     yield context
     for child in command.list_commands(context) if isinstance(command, click.Group) else ():
         yield from commands(command.get_command(context, child), context, child)

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 import snapshotstore
-from snapshotstore import internal_errors, rerun
+from snapshotstore import rerun
 from snapshotstore.capture.instrument import aiohttp_client, frameworks, httpx_client, mcp_client
 from tests.rerun.provider import Reply, say
 
@@ -84,7 +84,7 @@ def broken(*_, **__):
 
 @pytest.fixture
 def production(monkeypatch, instrumented):
-    monkeypatch.setattr(internal_errors, "_RAISE_BUGS", False)
+    monkeypatch.delenv("SNAPSTORE_TESTS_RAISE_BUGS")
 
 
 def chat(provider, path="chat/completions"):
