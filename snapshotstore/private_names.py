@@ -102,6 +102,7 @@ MCP_NOTIFY = Private("mcp", "mcp.client.session", "ClientSession._notify_raw", s
 EXECUTOR_CONTEXT = Private("python", "concurrent.futures.process", "ProcessPoolExecutor._mp_context", on_instances=True)
 POOL_CONTEXT = Private("python", "multiprocessing.pool", "Pool._ctx", on_instances=True)
 POOL_THREADS = Private("python", "concurrent.futures.thread", "_threads_queues")
+POOLS_LOCK = Private("python", "concurrent.futures.thread", "_global_shutdown_lock")
 RUNNING_LOOP = Private("python", "asyncio", "_get_running_loop")
 LOOP_DISPATCH = Private("python", "asyncio", "Handle._run")
 ENVIRONMENT_DATA = Private("python", "os", "environ._data")

@@ -66,6 +66,14 @@ class _Unstarted:
                 watcher.raised(GeneratorExit())
 
 
+def _result(watcher: Watcher, result: Any) -> Any:
+    """A call that hands back a coroutine or a generator, as an ordinary decorator around one does, lasts as it does."""
+    if wrap := _DEFERRED.get(type(result)):
+        return wrap(lambda _: result, lambda args, _: args[0].start())(_Unstarted(watcher, result))
+    watcher.returned(result)
+    return result
+
+
 def _plain(function: Callable[..., Any], watch: Watch) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         watcher = watch(args, kwargs)
@@ -75,11 +83,7 @@ def _plain(function: Callable[..., Any], watch: Watch) -> Callable[..., Any]:
         except BaseException as error:
             watcher.raised(error)
             raise
-        # An ordinary decorator around an async function or a generator hides its kind until now.
-        if wrap := _DEFERRED.get(type(result)):
-            return wrap(lambda _: result, lambda args, _: args[0].start())(_Unstarted(watcher, result))
-        watcher.returned(result)
-        return result
+        return _result(watcher, result)
 
     return wrapper
 
@@ -93,8 +97,7 @@ def _coroutine(function: Callable[..., Any], watch: Watch) -> Callable[..., Any]
         except BaseException as error:
             watcher.raised(error)
             raise
-        watcher.returned(result)
-        return result
+        return _result(watcher, result)
 
     return wrapper
 

@@ -34,7 +34,7 @@ class Answer:
     patience: float = 0.0
     """How long a call that is not whole waits to be cancelled, as it was then."""
     form: Form = "plain"
-    """What a plain function handed back, if that was a coroutine or a generator."""
+    """What the function handed back, if that was a coroutine or a generator."""
     returned: Any = None
     status: int | None = None
     headers: dict[str, str] = field(default_factory=dict)
@@ -63,7 +63,13 @@ class Answer:
         self.conclude()
 
     def as_function(self, form: Form) -> Callable[..., Any]:
-        function: Callable[[], Any] = getattr(self, f"_{self.form if form == 'plain' else form}")
+        function: Callable[[], Any] = getattr(self, f"_{form if self.form == 'plain' else self.form}")
+
+        async def hand_back(*args: Any, **kwargs: Any) -> Any:
+            return function()
+
+        if form == "coroutine" and self.form.endswith("generator"):
+            return hand_back
         return lambda *args, **kwargs: function()
 
     def _plain(self) -> Any:

@@ -1,26 +1,26 @@
 """Puts each task of a forked pool in a child of the run that submitted it, whichever run its worker was forked in."""
 
 import functools
-import sys
 from collections.abc import Callable
 from typing import Any
 
 from snapshotstore.capture import scopes
+from snapshotstore.capture.import_hooks import when_imported
 from snapshotstore.capture.recorder import RECORDERS, Lineage
 from snapshotstore.capture.run import Run, current_run
 from snapshotstore.capture.threads import POOL_METHODS
 from snapshotstore.private_names import EXECUTOR_CONTEXT, POOL_CONTEXT
 
 
+@functools.cache
 def follow_process_pools() -> None:
     """Their modules are too heavy to import for a program that does not use them."""
-    if executor := getattr(sys.modules.get("concurrent.futures.process"), "ProcessPoolExecutor", None):
-        _follow(executor, ("submit",), EXECUTOR_CONTEXT.name)
-    if pool := getattr(sys.modules.get("multiprocessing.pool"), "Pool", None):
-        _follow(pool, POOL_METHODS, POOL_CONTEXT.name)
+    when_imported(
+        EXECUTOR_CONTEXT.module, lambda module: _follow(module.ProcessPoolExecutor, ("submit",), EXECUTOR_CONTEXT.name)
+    )
+    when_imported(POOL_CONTEXT.module, lambda module: _follow(module.Pool, POOL_METHODS, POOL_CONTEXT.name))
 
 
-@functools.cache
 def _follow(owner: type, names: tuple[str, ...], context: str) -> None:
     def carrying(original: Any) -> Any:
         @functools.wraps(original)

@@ -1,6 +1,7 @@
 """What the runs of one store share, and how a run's first and last lines are made."""
 
 import os
+import re
 import time
 from collections.abc import Callable, Mapping
 from datetime import timedelta
@@ -42,6 +43,9 @@ class Lineage(Struct, frozen=True):
     correlation_id: str | None = None
 
 
+_PERSON = re.compile(
+    r"(?i)(?:end.?)?(?:customer|user|tenant|account|client|patient|member|org|organi[sz]ation|email)(?:.?(?:id|name))?"
+)
 RECORDERS: "WeakValueDictionary[str, Recorder]" = WeakValueDictionary()
 """By a token that also means something to a forked worker."""
 
@@ -107,6 +111,14 @@ class Recorder:
             return tag_words(tags, self.masker)
         except Exception as error:  # from the caller's own objects
             raise InvalidInput(f"tags must be a dict of texts or numbers: {type(error).__name__}") from error
+
+    def names_another(self, known: dict[str, str], tags: Mapping[str, Any]) -> bool:
+        """Whether these tags say that a run is about someone else than the `known` ones do."""
+        try:
+            given = self.tags(tags)
+        except InvalidInput:  # the run that they are for reports it
+            return False
+        return any(known.get(key, value) != value and _PERSON.fullmatch(key) for key, value in given.items())
 
     def lifetimes(self, retention: Retention | None) -> Lifetimes:
         if retention is None:

@@ -6,6 +6,7 @@ import contextlib
 import logging
 import os
 import sys
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
@@ -86,6 +87,7 @@ class Run(StepMethods):
         """Once it has, it is nobody's current run, and adopts nothing."""
         self._blocks: list[scopes.Scope] = []
         self._forked_in: str | None = None
+        self._opener = _task()
         self._started = self._losses = 0
         self._finished_after: int | None = None
         self._status = "success"
@@ -320,9 +322,14 @@ class Run(StepMethods):
         self.tags, self.correlation_id = dict(run.tags), run.correlation_id or run.id
         self._continue_in_child()
 
-    def adopts(self) -> bool:
-        """In a forked process the run never ends by itself, so its journal is asked whether it has."""
-        return not (self._forked_in and self.recorder) or self.recorder.journals.is_live(self._forked_in)
+    def adopts(self, tags: Mapping[str, Any] | None) -> bool:
+        """Whether a run that is opened now, with these tags, is its child."""
+        if self.recorder is None:
+            return False
+        if self._forked_in and not self.recorder.journals.is_live(self._forked_in):
+            return False  # in a forked process the run never ends by itself
+        # A worker that began in this run may take another customer's job while the run is still open.
+        return not (tags and self.tags) or self._opener == _task() or not self.recorder.names_another(self.tags, tags)
 
     def _open_child(self) -> None:
         self._detached, self._continues_parent, self._finished_after, self._writer = False, True, None, None
@@ -354,6 +361,12 @@ class Run(StepMethods):
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self.__exit__(kind, error, traceback)
+
+
+def _task() -> tuple[int, int, int]:
+    asyncio = sys.modules.get("asyncio")
+    in_loop = asyncio and hasattr(asyncio, "current_task") and asyncio._get_running_loop()
+    return os.getpid(), threading.get_ident(), id(asyncio.current_task()) if asyncio and in_loop else 0
 
 
 def _status_for(error: BaseException) -> str:

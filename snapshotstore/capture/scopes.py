@@ -9,12 +9,15 @@ from __future__ import annotations
 import sys
 from contextvars import ContextVar, Token
 from inspect import CO_ASYNC_GENERATOR, CO_GENERATOR
+from opcode import opmap
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from snapshotstore.capture.run import OpenStep, Run
 
+_GENERATOR = CO_GENERATOR | CO_ASYNC_GENERATOR
+_MOST_HELPERS = 3
 _ENTERING = ("__enter__", "__aenter__", "enter_context", "enter_async_context")
 # These take a generator's one `yield` to mean "run the body here", as `contextlib.contextmanager` does.
 _FIXTURE_RUNNERS = ("_pytest", "pytest_asyncio", "pluggy", "behave", "litestar", "dishka", "dependency_injector")
@@ -98,16 +101,26 @@ def resume(scope: Scope, frame: FrameType | None = None) -> Scope:
 
 def generator_around(frame: FrameType | None) -> FrameType | None:
     """The generator that has the `with` statement which `frame` is carrying out, perhaps through other managers."""
-    while frame is not None:
-        caller = frame.f_back
-        if frame.f_code.co_flags & (CO_GENERATOR | CO_ASYNC_GENERATOR):
-            if caller is None:
-                return frame
-            if str(caller.f_globals.get("__name__")).partition(".")[0] in _FIXTURE_RUNNERS:
+    helpers = 0
+    while frame is not None and helpers <= _MOST_HELPERS:
+        if frame.f_code.co_flags & _GENERATOR:
+            driver = _driver_of(frame)
+            if helpers or (driver and str(driver.f_globals.get("__name__")).partition(".")[0] in _FIXTURE_RUNNERS):
                 return None
-            if caller.f_code.co_name not in _ENTERING:
+            if driver is None or driver.f_code.co_name not in _ENTERING:
                 return frame
-        elif frame.f_code.co_name not in _ENTERING:
-            return None
-        frame = caller
+            frame = driver
+        # A manager's `__enter__` may enter the run through functions of its own.
+        helpers = 0 if frame.f_code.co_name in _ENTERING else helpers + 1
+        frame = frame.f_back
     return None
+
+
+def _driver_of(generator: FrameType) -> FrameType | None:
+    """What advances it, past the generators that only pass it on with `yield from`."""
+    frame = generator.f_back
+    while frame is not None and frame.f_code.co_flags & CO_GENERATOR:
+        if frame.f_code.co_code[: frame.f_lasti + 2 : 2].rstrip(b"\0")[-1] != opmap["SEND"]:  # caches are zeros
+            break
+        frame = frame.f_back
+    return frame

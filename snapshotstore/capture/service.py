@@ -20,7 +20,6 @@ from snapshotstore.capture.diagnostics import Diagnostics
 from snapshotstore.capture.process_pools import follow_process_pools
 from snapshotstore.capture.recorder import Lineage, Recorder, Retention
 from snapshotstore.capture.run import Run, current_run, rehearsing
-from snapshotstore.capture.scopes import innermost_scope
 from snapshotstore.capture.threads import follow_thread_pools
 from snapshotstore.errors import StoreUnavailable
 from snapshotstore.records.drafts import RunDraft
@@ -52,9 +51,11 @@ class RecordingService:
         if parent is None and not outer.id:
             if self._parent_process is None:
                 correlation_id = correlation_id or self._outer_trace
-            elif self._parent_process.adopts():
+            elif self._parent_process.adopts() and not self.recorder.names_another(
+                self._parent_process.tags, options["tags"] or {}
+            ):
                 parent = self._parent_process
-        elif parent is None and self._is_ours(outer) and outer.adopts():
+        elif parent is None and self._is_ours(outer) and outer.adopts(options["tags"]):
             parent = outer.lineage
             run.inherit_retention(outer)
         return run.open(name, parent=parent, correlation_id=correlation_id, **options)
@@ -67,12 +68,8 @@ class RecordingService:
     ) -> None:
         if self._config.read_only or rehearsing():
             return
-        outer, parent = current_run(), None
-        if outer.recorder is self.recorder:
-            parent = outer.lineage
-        elif (ended := innermost_scope().run) and session is None and tags is None:
-            # What a task says after its run has ended may be about that customer, and is erased with them.
-            session, tags = ended.session, ended.tags
+        outer = current_run()
+        parent = outer.lineage if outer.recorder is self.recorder else None
         self.diagnostics.emit(channel, summary, level, data, session, tags, parent)
 
     def close_current_if_finished(self) -> None:

@@ -6,10 +6,13 @@ next caller's steps in the wrong run.
 
 import functools
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 from snapshotstore.capture import scopes
+from snapshotstore.capture.import_hooks import when_imported
+from snapshotstore.private_names import POOLS_LOCK
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -41,13 +44,19 @@ def carry(function: Callable[P, R]) -> Callable[P, R]:
     return functools.partial(_call_in, scope, scopes.wrapped_call.get(), framed is not None, function)
 
 
+@functools.cache
 def follow_thread_pools() -> None:
     _follow_executors()
-    if "multiprocessing.pool" in sys.modules:  # too heavy to import for a program that does not use it
-        _follow_multiprocessing_threads()
+    when_imported("multiprocessing.pool", _follow_multiprocessing_threads)  # too heavy to import for every program
 
 
-@functools.cache
+def _renew_lock_for_gevent() -> None:
+    """We import thread pools early, and their module's lock would then stop every greenlet after a late patch."""
+    pools = sys.modules[POOLS_LOCK.module]
+    if type(getattr(pools, POOLS_LOCK.name)) is not type(renewed := threading.Lock()):
+        setattr(pools, POOLS_LOCK.name, renewed)
+
+
 def _follow_executors() -> None:
     from concurrent.futures import ThreadPoolExecutor
 
@@ -55,6 +64,8 @@ def _follow_executors() -> None:
 
     @functools.wraps(original)
     def submit(self: ThreadPoolExecutor, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if "gevent.monkey" in sys.modules:
+            _renew_lock_for_gevent()
         if type(self).__name__ == "InterpreterPoolExecutor":  # a subclass, whose tasks are pickled
             return original(self, function, *args, **kwargs)
         if getattr(sys.flags, "thread_inherit_context", False):  # a worker started here must not inherit the run
@@ -64,16 +75,13 @@ def _follow_executors() -> None:
     ThreadPoolExecutor.submit = submit  # type: ignore[method-assign,assignment]
 
 
-@functools.cache
-def _follow_multiprocessing_threads() -> None:
-    from multiprocessing.pool import ThreadPool
-
+def _follow_multiprocessing_threads(module: Any) -> None:
     def carrying(original: Any) -> Any:
         @functools.wraps(original)
-        def method(self: ThreadPool, func: Any, *args: Any, **kwargs: Any) -> Any:
+        def method(self: Any, func: Any, *args: Any, **kwargs: Any) -> Any:
             return original(self, carry(func), *args, **kwargs)
 
         return method
 
     for name in POOL_METHODS:
-        setattr(ThreadPool, name, carrying(getattr(ThreadPool, name)))
+        setattr(module.ThreadPool, name, carrying(getattr(module.ThreadPool, name)))

@@ -70,11 +70,13 @@ import snapshotstore
 store = snapshotstore.Store()
 {before}
 from gevent import monkey; monkey.patch_all()
-import gevent
+import concurrent.futures, gevent
 look = snapshotstore.tool(lambda customer: gevent.sleep(0.01) or customer)
 def serve(customer):
     with store.run("request", session=customer):
-        look(customer), look(customer)
+        look(customer)
+        with concurrent.futures.ThreadPoolExecutor(1) as pool:
+            pool.submit(look, customer)
     store.flush()
 gevent.joinall([gevent.spawn(serve, str(number)) for number in range(20)], raise_error=True)
 """)

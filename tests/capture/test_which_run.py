@@ -1,6 +1,7 @@
 """Workers, streams and servers, where it is easy to put a step or a run under the wrong customer."""
 
 import asyncio
+import contextlib
 import gc
 import http.client
 import inspect
@@ -35,6 +36,7 @@ def test_erasing_the_customer_in_whose_run_a_worker_began_spares_the_others(stor
         async def worker():
             while customer := await jobs.get():
                 assert snapshotstore.traceparent() is None
+                store.event("worker", f"next is {customer}")
                 async with store.run("job", tags={"customer": customer}):
                     look(customer)
 
@@ -47,6 +49,7 @@ def test_erasing_the_customer_in_whose_run_a_worker_began_spares_the_others(stor
     asyncio.run(main())
     store.erase(tags={"customer": "alice"})
     assert results_by_customer(store) == {"bob": ["bob"], "carol": ["carol"]}
+    assert [run.events for run in store.runs(diagnostics=True) if run.diagnostics] == [2]
     assert {(run.session, (run.deadlines.full - run.ended).days) for run in store.runs()} == {(None, 3)}
 
 
@@ -208,3 +211,76 @@ ask(None)
     assert (runs["for alice"].parent_id, runs["for alice"].tags) == (runs["request"].id, {"customer": "alice"})
     assert (runs["for bob"].ancestors, runs["for bob"].tags) == ((), {})
     assert runs["for bob"].correlation_id == runs["for bob"].id
+
+
+def test_a_worker_serves_another_customer_while_the_run_that_started_it_is_open(store):
+    async def job(customer):
+        async with store.run("job", tags={"customer": customer, "agent": "worker"}):
+            look(customer)
+
+    async def main():
+        async with store.run("request", session="chat", tags={"customer": "alice", "agent": "desk"}):
+            await asyncio.gather(job("alice"), job("bob"))
+
+    asyncio.run(main())
+    assert len(store.erase(tags={"customer": "alice"}).erased) == 2
+    assert [(run.tags["customer"], run.session) for run in store.runs()] == [("bob", None)]
+
+
+def test_an_async_function_that_returns_its_stream_lasts_as_the_stream_does(store):
+    async def words():
+        yield look("alice")
+
+    async def open_stream():
+        return words()
+
+    async def read(start):
+        return [word async for word in await start()]
+
+    assert asyncio.run(read(store.task(open_stream))) == ["alice"]
+    assert (store.load("last").output, len(store.load("last").steps)) == (["alice"], 1)
+    agent = store.task("agent")(lambda: read(snapshotstore.tool(open_stream)))
+    asyncio.run(agent())
+    assert snapshotstore.rerun(store, "last", agent).output == ["alice"]
+
+
+def test_managers_of_ones_own_keep_their_runs_steps(store):
+    def opening(customer):
+        with store.run("chat", tags={"customer": customer}):
+            yield
+
+    @contextlib.contextmanager
+    def delegating(customer):
+        yield from opening(customer)
+
+    class Traced(contextlib.ExitStack):
+        def __init__(self, customer):
+            super().__init__()
+            self.customer = customer
+
+        def __enter__(self):
+            self.begin()
+
+        def begin(self):
+            self.enter_context(store.run("chat", tags={"customer": self.customer}))
+
+    def chat(manager, customer):
+        with manager(customer):
+            yield from (look(customer) for _ in range(2))
+
+    with delegating("alice"):
+        look("alice"), look("alice")
+    list(zip(chat(Traced, "bob"), chat(Traced, "carol"), chat(delegating, "dave"), strict=True))
+    assert results_by_customer(store) == {name: [name] * 2 for name in ("alice", "bob", "carol", "dave")}
+
+
+def test_a_pool_whose_module_is_first_imported_inside_the_run(python, store):
+    python("""
+import multiprocessing, snapshotstore
+@snapshotstore.tool
+def look(key):
+    return key
+with snapshotstore.Store().run("batch"), multiprocessing.get_context("fork").Pool(1) as pool:
+    pool.map(look, "ab", chunksize=2)
+""")
+    assert sorted((run.status, run.steps) for run in store.runs()) == [("success", 0), ("success", 1), ("success", 1)]

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from snapshotstore.capture.import_hooks import when_imported
 from snapshotstore.capture.instrument import aiohttp_client, frameworks, httpx_client, mcp_client, retries
 from snapshotstore.capture.instrument.hooks import settings
-from snapshotstore.capture.instrument.importing import when_imported
 
 if TYPE_CHECKING:
     from snapshotstore.store import Store

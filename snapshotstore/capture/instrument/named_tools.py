@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from types import CodeType, ModuleType
 from typing import Any
 
-from snapshotstore.capture.instrument.importing import when_imported
+from snapshotstore.capture.import_hooks import when_imported
 from snapshotstore.capture.wrappers import tool
 from snapshotstore.errors import InvalidInput
 
