@@ -321,13 +321,13 @@ class Store:
     ) -> Any:
         """Keeps a run and its descendants, or every present and later run of a session or tag, until it is released.
 
-        The result says how much was caught.
+        The result says how much was caught. Each reason is a hold of its own, and is released on its own.
         """
         from snapshotstore.retention.holding import hold_group, hold_run
 
         with self.auto_sweep.paused():
             self.recording.settle()
-            targets, reason = self._targets(run_id, session, tags), self._words(reason)
+            targets, reason = self._targets(run_id, session, tags), self._words(reason) or None
             if run_id is not None:
                 return hold_run(self.vault, next(targets).run_id or "", reason)
             return [held for target in targets for held in hold_group(self.vault, target, reason)]
@@ -339,18 +339,38 @@ class Store:
         return standing_holds(self.vault)
 
     @overload
-    def release(self, run_id: str) -> Summary: ...
+    def release(self, run_id: str, reason: str | None = None, *, all_reasons: bool = False) -> Summary: ...
     @overload
-    def release(self, *, session: str | None = None, tags: Tags | None = None) -> list[Summary]: ...
-    def release(self, run_id: str | None = None, *, session: str | None = None, tags: Tags | None = None) -> Any:
-        """Ends one hold, and returns what it kept. Raises `RunHeld` if that is held only through another hold."""
-        from snapshotstore.retention.holding import release_group, release_run
+    def release(
+        self,
+        *,
+        reason: str | None = None,
+        session: str | None = None,
+        tags: Tags | None = None,
+        all_reasons: bool = False,
+    ) -> list[Summary]: ...
+    def release(
+        self,
+        run_id: str | None = None,
+        reason: str | None = None,
+        *,
+        session: str | None = None,
+        tags: Tags | None = None,
+        all_reasons: bool = False,
+    ) -> Any:
+        """Ends a hold, and returns what it kept. Where there are several reasons, give `reason` or `all_reasons`.
 
+        Raises `RunHeld` if that is left open, or if the run is held only through another hold.
+        """
+        from snapshotstore.retention.releasing import Choice, release_group, release_run
+
+        if all_reasons and reason is not None:
+            raise InvalidInput("give either a reason or all_reasons")
         self.recording.settle()
-        targets = self._targets(run_id, session, tags)
+        targets, choice = self._targets(run_id, session, tags), Choice(reason and self._words(reason), all_reasons)
         if run_id is not None:
-            return release_run(self.vault, next(targets).run_id or "")
-        return [run for target in targets for run in release_group(self.vault, target)]
+            return release_run(self.vault, next(targets).run_id or "", choice)
+        return [run for target in targets for run in release_group(self.vault, target, choice)]
 
     def erase(
         self, run_id: str | None = None, *, session: str | None = None, tags: Tags | None = None, dry_run: bool = False

@@ -50,6 +50,7 @@ def _list_holds(store: Store, as_json: bool) -> None:
         return print_json(holds)
     rows = [
         [
+            each.id,
             text.one_line(each.target.describe()),
             spell_moment(each.at),
             f"{each.runs:,}",
@@ -58,21 +59,33 @@ def _list_holds(store: Store, as_json: bool) -> None:
         for each in holds
     ]
     return click.echo(
-        text.table(["ON", "SINCE", "RUNS", "REASON"], rows, right=["RUNS"]) if rows else "There are no holds."
+        text.table(["HOLD", "ON", "SINCE", "RUNS", "REASON"], rows, right=["RUNS"]) if rows else "There are no holds."
     )
 
 
-def _print_caught(results: list["HoldResult"], indent: str = "") -> None:
-    for result in results:
-        click.echo(f"{indent}{result.run_id[: text.SHORT_ID]}  {_CAUGHT[result.tier]}")
-        _print_caught(result.descendants, "  ")
+def _print_event_records(count: int, what: str) -> None:
+    if count:
+        click.echo(f"{text.plural(count, 'record')} of events outside runs {what}.")
+
+
+def _print_caught(results: list["HoldResult"]) -> None:
+    below = [each for result in results for each in result.descendants]
+    for indent, some in (("", results), ("  ", below)):
+        for result in (each for each in some if not each.diagnostics):
+            click.echo(f"{indent}{result.run_id[: text.SHORT_ID]}  {_CAUGHT[result.tier]}")
+    _print_event_records(sum(each.diagnostics and each.tier != "gone" for each in (*results, *below)), "held")
+
+
+def _stored_keys(keys: list[str]) -> str:
+    have = f"have these tag keys: {', '.join(keys)}" if keys else "have no tags"
+    return text.one_line(f"The stored runs {have}.", 2000)
 
 
 @click.command("hold")
 @click.argument("run", required=False)
 @session_option
 @tag_option
-@click.option("--reason", help="Why. It is kept with the hold.")
+@click.option("--reason", help="Why. Each reason is a hold of its own.")
 @click.option("--list", "listing", is_flag=True, help="List the holds in force, with their reasons.")
 @json_option
 @with_store
@@ -102,12 +115,21 @@ def hold_command(
         held = text.one_line(_target(store, session, tags).describe())
         later = "Later runs are held too" if results else "No stored run matches yet. Later ones are held"
         click.echo(f"{later}, until the hold on {held} is released.", err=as_json)
+        if tags and not results:
+            from snapshotstore.retention.stats import tag_keys
+
+            click.secho(_stored_keys(tag_keys(store.vault)), fg="yellow", err=as_json)
     return None
+
+
+def _for_reason(reason: str | None) -> str:
+    return f" ({text.one_line(reason)})" if reason else ""
 
 
 def _after_release(store: Store, run: Summary) -> str:
     if run.hold:
-        return f"still held, by the hold on {text.one_line((run.hold.through or Target(run.id)).describe())}"
+        on = text.one_line((run.hold.through or Target(run.id)).describe())
+        return f"still held, by the hold on {on}{_for_reason(run.hold.reason)}"
     return "released; " + ("past all its deadlines" if run.tier == "gone" else text.short_fate(run, store.now()))
 
 
@@ -115,9 +137,19 @@ def _after_release(store: Store, run: Summary) -> str:
 @click.argument("run", required=False)
 @session_option
 @tag_option
+@click.option("--reason", help="End only the hold that has this reason. Needed where there are several.")
+@click.option("--all-reasons", is_flag=True, help="End the holds for every reason.")
 @json_option
 @with_store(sweeps=False)
-def release_command(store: Store, run: str | None, session: str | None, tags: dict[str, str], as_json: bool) -> None:
+def release_command(
+    store: Store,
+    run: str | None,
+    session: str | None,
+    tags: dict[str, str],
+    reason: str | None,
+    all_reasons: bool,
+    as_json: bool,
+) -> None:
     """End a hold. What no other hold keeps has its own deadlines again, so what is past them goes at the next sweep.
 
     \b
@@ -125,17 +157,28 @@ def release_command(store: Store, run: str | None, session: str | None, tags: di
       snapstore release --tag customer=42
     """
     _require_one_way(run, session, tags)
-    target = _target(store, session, tags)
-    stood = not run and target.parts in store.reader.holds().groups
-    released = [store.release(run)] if run else store.release(session=session, tags=tags)
+    if all_reasons and reason is not None:
+        raise click.UsageError("give either --reason or --all-reasons")
+    target = Target(store.reader.resolve(run)) if run else _target(store, session, tags)
+    stood = store.reader.holds().records(target.parts)
+    if target.run_id:
+        released = [store.release(target.run_id, reason, all_reasons=all_reasons)]
+    else:
+        released = store.release(session=session, tags=tags, reason=reason, all_reasons=all_reasons)
     if not (released or stood):
         raise click.ClickException("no held run matches; `snapstore hold --list` lists the holds")
     if as_json:
         return print_json(released)
     for each in released:
-        click.echo(f"{each.id[: text.SHORT_ID]}  {_after_release(store, each)}")
-    if stood:
-        click.echo(f"Released the hold on {text.one_line(target.describe())}.")
+        if not each.diagnostics:
+            click.echo(f"{each.id[: text.SHORT_ID]}  {_after_release(store, each)}")
+    _print_event_records(sum(each.diagnostics and not each.held for each in released), "released")
+    stands, on = store.reader.holds().records(target.parts), text.one_line(target.describe())
+    for hold_id, record in stood.items():
+        if hold_id not in stands:
+            click.echo(f"Released the hold on {on}{_for_reason(record.reason)}.")
+    for record in stands.values():
+        click.secho(f"Another hold on {on} stands{_for_reason(record.reason)}.", fg="yellow")
     return None
 
 
@@ -162,10 +205,17 @@ def label_command(store: Store, run: str, verdict: str | None, note: str | None,
     return click.echo(f"{summary.id[: text.SHORT_ID]}  {done}; {text.short_fate(summary, store.now())}")
 
 
-def _print_tag_keys(receipt: "Receipt", *, err: bool = False) -> None:
+def _print_warnings(receipt: "Receipt", *, err: bool = False) -> None:
+    lines = [
+        f"  hold       {each.id} on {text.one_line(each.target.describe())}{_for_reason(each.reason)}: "
+        "it keeps its runs on every host; release it and erase again"
+        for each in receipt.holds
+    ]
+    lines += [f"  parent     {run_id}: {advice}" for run_id, advice in receipt.parents.items()]
     if receipt.tag_keys is not None:
-        have = f"have these tag keys: {', '.join(receipt.tag_keys)}" if receipt.tag_keys else "have no tags"
-        click.secho(text.one_line(f"No run matches. The stored runs {have}.", 2000), fg="yellow", err=err)
+        lines.append(f"No run matches. {_stored_keys(receipt.tag_keys)}")
+    for line in lines:
+        click.secho(line, fg="yellow", err=err)
 
 
 def _print_receipt(receipt: "Receipt") -> None:
@@ -176,10 +226,12 @@ def _print_receipt(receipt: "Receipt") -> None:
         click.secho(f"  refused    {run_id}: it is held; release the hold and erase again", fg="yellow")
     for run_id, why in receipt.unreached.items():
         click.secho(f"  not yet    {run_id}: {text.one_line(why)}", fg="yellow")
-    _print_tag_keys(receipt)
+    _print_warnings(receipt)
     for key in receipt.tombstones[:1]:
         click.echo(f"  tombstone  {key}")
-    click.echo("Matching runs that are open or waiting on other hosts will be deleted there, and are never listed.")
+    if receipt.holds:
+        click.echo("The erasure is not complete: held runs stay, also those that are open or waiting on other hosts.")
+    click.echo("Matching runs that are open or waiting on other hosts are deleted there, unless a hold keeps them.")
     click.echo("Exports, backups and the sources of imports are out of this store's reach.")
 
 
@@ -213,7 +265,7 @@ def erase_command(
             click.echo(runs_table(listed, store.now()), err=not dry_run)
         refused = f", and refuse {len(plan.held):,} held" if plan.held else ""
         click.echo(f"This would erase {text.plural(len(plan.erased), 'run')}{refused}.", err=not dry_run)
-        _print_tag_keys(plan, err=not dry_run)
+        _print_warnings(plan, err=not dry_run)
         if dry_run:
             return 0
         confirm("Erase for good?")

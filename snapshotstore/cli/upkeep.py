@@ -97,7 +97,10 @@ def log_command(store: Store, run: str | None, since: str | None, limit: int, as
     if as_json:
         print_json(entries)
     elif entries:
-        rows = [[spell_moment(each.at), each.action, each.run_id, text.one_line(each.actor)] for each in entries]
-        click.echo(text.table(["WHEN", "WHAT", "RUN", "BY"], rows))
+        rows = [
+            [spell_moment(each.at), each.action, each.run_id or "", *map(text.one_line, (each.actor, each.hold or ""))]
+            for each in entries
+        ]
+        click.echo(text.table(["WHEN", "WHAT", "RUN", "BY", "HOLD"], rows))
     else:
         click.echo("The log has no such entries.", err=True)

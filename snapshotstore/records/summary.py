@@ -276,6 +276,10 @@ class Summary(Struct, kw_only=True, omit_defaults=True):
             deadlines=deadlines,
         )
 
+    def depends_on(self, ancestor: "Summary") -> bool:
+        """Whether it lacks a tag or the session of this ancestor, through which alone they then reach it."""
+        return not (ancestor.tags.items() <= self.tags.items() and ancestor.session in (None, self.session))
+
     def identities(self) -> set[str]:
         """The ids and facets by which a hold or an erasure can name this run."""
         found = {*self.ancestors, *self.continues, self.id, *([source_id(self.source)] if self.source else [])}

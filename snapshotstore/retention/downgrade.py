@@ -11,14 +11,16 @@ from functools import partial
 from msgspec import Struct, field, structs
 
 from snapshotstore.errors import DamagedSnapshot, NewerFormat, SnapshotStoreError
-from snapshotstore.records.summary import TIERS, Entry, Marks, Summary, Tier
+from snapshotstore.records.summary import TIERS, Entry, Marks, Restamp, Summary, Tier
 from snapshotstore.retention.removal import FOUND_DOWNGRADED, by_run, remove_runs
+from snapshotstore.storage.ancestry import Ancestry
 from snapshotstore.storage.codec import summary_object
 from snapshotstore.storage.objects import Part, key_of
 from snapshotstore.storage.reading import Reader
 from snapshotstore.storage.vault import Vault
 
 ACTIONS: dict[Tier, str] = {"decisions": "downgraded", "summary": "downgraded", "gone": "deleted"}
+KEPT_FOR_DESCENDANT = "summary kept for a descendant"
 _WithHold = Callable[[Summary], Summary]
 
 
@@ -72,6 +74,34 @@ def _plan(vault: Vault, known: Summary, now: datetime, with_hold: _WithHold) -> 
     return plan
 
 
+def _sparing_summary(vault: Vault, plan: _Plan, until: datetime, now: datetime, with_hold: _WithHold) -> _Plan | str:
+    """As a restamp, so that every host knows of the later deadline."""
+    needed_until = max(until, plan.marks.restamp.needed_until) if plan.marks.restamp else until
+    restamp = Restamp(now, structs.replace(plan.run.deadlines, summary=until), needed_until)
+    try:
+        vault.objects.set_mark(plan.run.id, "restamp", restamp)
+    except SnapshotStoreError as error:
+        return str(error)
+    return _plan(vault, plan.known, now, with_hold)
+
+
+def _plans(
+    vault: Vault, due: Sequence[Summary], now: datetime, with_hold: _WithHold, ancestry: Ancestry | None
+) -> dict[str, _Plan | str]:
+    planned = vault.archive.map(lambda known: _plan(vault, known, now, with_hold), due)
+    plans = {known.id: plan for known, plan in zip(due, planned, strict=True)}
+    last = {
+        key: plan for key, plan in plans.items() if isinstance(plan, _Plan) and plan.stored and plan.target == "gone"
+    }
+    if ancestry and (needed := ancestry.needed_until((plan.run for plan in last.values()), now, with_hold)):
+        spared = vault.archive.map(lambda key: _sparing_summary(vault, last[key], needed[key], now, with_hold), needed)
+        plans |= zip(needed, spared, strict=True)
+        with vault.catalog.database.writing() as connection:
+            kept = [(KEPT_FOR_DESCENDANT, key) for key in needed if isinstance(plans[key], _Plan)]
+            vault.catalog.history.log(connection, now, kept)
+    return plans
+
+
 def _still_due(vault: Vault, plan: _Plan, now: datetime, with_hold: _WithHold) -> bool | str:
     try:
         latest = with_hold(plan.run.with_marks(vault.objects.marks(plan.run.id)))
@@ -92,15 +122,22 @@ def _doomed(plan: _Plan, now: datetime) -> list[Part]:
     return parts
 
 
-def downgrade(vault: Vault, due: Sequence[Summary], now: datetime, *, inherited_holds: bool = True) -> BatchResult:
-    """Without `inherited_holds`, only a hold on the run itself keeps it."""
+def downgrade(
+    vault: Vault,
+    due: Sequence[Summary],
+    now: datetime,
+    *,
+    inherited_holds: bool = True,
+    ancestry: Ancestry | None = None,
+) -> BatchResult:
+    """Without `inherited_holds`, only a hold on the run itself keeps it. `ancestry` spares the summaries in need."""
     archive, reader, result = vault.archive, Reader(vault), BatchResult()
     with_hold = partial(reader.holds().apply, inherited=inherited_holds)
     plans: list[_Plan] = []
     unchanged: list[_Plan] = []
-    for known, plan in zip(due, archive.map(lambda known: _plan(vault, known, now, with_hold), due), strict=True):
+    for run_id, plan in _plans(vault, due, now, with_hold, ancestry).items():
         if isinstance(plan, str):
-            result.failures[known.id] = plan
+            result.failures[run_id] = plan
         else:
             (unchanged if plan.target == plan.run.tier else plans).append(plan)
     lower = {key_of(plan.run.id, plan.target): plan.lower for plan in plans if plan.lower is not None}

@@ -2,8 +2,7 @@
 
 import contextlib
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from datetime import datetime
 
 from msgspec import Struct, field
@@ -12,9 +11,10 @@ from snapshotstore.errors import DamagedSnapshot, RunHeld, RunNotFound
 from snapshotstore.records.filters import RunFilter
 from snapshotstore.records.summary import Summary, Target
 from snapshotstore.records.times import utc_now
-from snapshotstore.retention.holding import held_through
+from snapshotstore.retention.holding import StandingHold, held_through, standing_holds
 from snapshotstore.retention.reindex import catch_up, catch_up_soon
 from snapshotstore.retention.removal import batches, remove_runs
+from snapshotstore.retention.stats import tag_keys
 from snapshotstore.storage.archive_clock import tick
 from snapshotstore.storage.holds import Holds
 from snapshotstore.storage.objects import STORED_TIERS
@@ -25,9 +25,6 @@ from snapshotstore.storage.vault import Vault
 
 _DONE = "tombstone"
 _DONE_UNTIL = "tombstones carried out"
-_TAG_KEYS = 100
-
-
 _LISTS = ("erased", "held", "tombstones")
 
 
@@ -42,15 +39,27 @@ class Receipt(Struct):
     tombstones: list[str] = field(default_factory=list)
     tag_keys: list[str] | None = None
     """If nothing matched: the tag keys that stored runs do have, the commonest first."""
+    holds: list[StandingHold] = field(default_factory=list)
+    """Those that keep the `held` runs, or that keep any matching run that is open or waiting on another host."""
+    parents: dict[str, str] = field(default_factory=dict)
+    """Runs that the erased ones ran inside or were forked from, which remain and may hold the same text: what to do."""
 
     @property
     def complete(self) -> bool:
-        return not self.held and not self.unreached
+        return not (self.held or self.holds or self.unreached)
 
     def joined(self, other: "Receipt") -> "Receipt":
         lists = {name: list(dict.fromkeys(getattr(self, name) + getattr(other, name))) for name in _LISTS}
-        tag_keys = None if other.tag_keys is None else self.tag_keys
-        return Receipt(self.at, self.dry_run, unreached=self.unreached | other.unreached, tag_keys=tag_keys, **lists)
+        parents = {key: why for key, why in (self.parents | other.parents).items() if key not in lists["erased"]}
+        return Receipt(
+            self.at,
+            self.dry_run,
+            unreached=self.unreached | other.unreached,
+            tag_keys=None if other.tag_keys is None else self.tag_keys,
+            holds=self.holds + [each for each in other.holds if each not in self.holds],
+            parents=parents,
+            **lists,
+        )
 
 
 def _family(
@@ -126,6 +135,8 @@ def erase(vault: Vault, target: Target, *, dry_run: bool = False) -> Receipt:
     refused = {run.id for run in held if set(tombstones.naming(run)) <= set(written)} | holds.ids
     receipt.held = [each for each in targets if each in refused]
     targets = [each for each in targets if each not in refused]
+    receipt.holds = _in_the_way(vault, holds, target, [found[each] for each in receipt.held if each in found])
+    receipt.parents = _parents(vault, [found[each] for each in targets if each in found], found, unsealed, tombstones)
     if not dry_run:
         if (finally_spared := holds.keys.union(receipt.held)) != spared:
             write_tombstones(archive, written, finally_spared)
@@ -139,15 +150,32 @@ def erase(vault: Vault, target: Target, *, dry_run: bool = False) -> Receipt:
     if not run_id:
         why = "too damaged to tell whether it matches; erase it by its id"
         receipt.unreached |= dict.fromkeys(sorted(unreadable - found.keys()), why)
-        receipt.tag_keys = None if found else _tag_keys(vault, unsealed)
+        receipt.tag_keys = None if found else tag_keys(vault)
     receipt.erased = [each for each in targets if each not in receipt.unreached]
     return receipt
 
 
-def _tag_keys(vault: Vault, unsealed: list[Summary]) -> list[str]:
-    now, keys = vault.now(), Counter(key for run in unsealed for key in run.tags)
-    keys.update(key for run in vault.catalog.runs.find(RunFilter(diagnostics=True), now) for key in run.tags)
-    return [key for key, _ in keys.most_common(_TAG_KEYS)]
+def _in_the_way(vault: Vault, holds: Holds, target: Target, refused: list[Summary]) -> list[StandingHold]:
+    """A hold on all or part of what is erased counts even if no run here matches, since one elsewhere may."""
+    wanted = set(target.parts)
+    which = {parts for parts in holds.groups if wanted.issuperset(parts) or wanted.issubset(parts)}
+    which.update(parts for run in refused for parts in holds.naming(run))
+    return standing_holds(vault, sorted(which)) if which else []
+
+
+def _parents(
+    vault: Vault, erased: list[Summary], found: Collection[str], unsealed: list[Summary], tombstones: Tombstones
+) -> dict[str, str]:
+    """They are only named, since a parent may be a batch that served many other people too."""
+    local, parents = {run.id: run for run in unsealed}, {}
+    for run_id in dict.fromkeys(each for run in erased for each in reversed(run.ancestors) if each not in found):
+        how = f"`snapstore erase {run_id}` erases it with all its other children"
+        if parent := local.get(run_id) or vault.catalog.runs.get(run_id):
+            if parent.tier != "summary":  # which has no text
+                parents[run_id] = f"it remains, and may hold the same text; {how}"
+        elif not any(tombstones.matching({run_id})):
+            parents[run_id] = f"unless it has expired, it is on another host and may hold the same text; there, {how}"
+    return parents
 
 
 def _remove(vault: Vault, run_ids: list[str]) -> dict[str, str]:

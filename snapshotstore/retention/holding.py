@@ -1,19 +1,19 @@
-"""Placing, listing and releasing holds. A hold is written first, and then looks at what it caught."""
+"""Placing and listing holds. A hold is written first, and then looks at what it caught."""
 
-import contextlib
 from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
 
 from msgspec import Struct, structs
 
-from snapshotstore.errors import DamagedSnapshot, RunHeld, RunNotFound
+from snapshotstore.errors import DamagedSnapshot, RunNotFound
 from snapshotstore.records.summary import TIERS, Summary, Target, Tier
 from snapshotstore.records.times import utc_now
 from snapshotstore.retention.marks import refresh_entries
 from snapshotstore.retention.reindex import catch_up
-from snapshotstore.storage.holds import HoldRecord, Holds, Parts, read_hold, write_hold
-from snapshotstore.storage.objects import STORED_TIERS, ObjectVanished
+from snapshotstore.retention.removal import batches
+from snapshotstore.storage.holds import HoldRecord, Holds, Parts, combined, new_hold_id, read_holds, write_hold
+from snapshotstore.storage.objects import STORED_TIERS
 from snapshotstore.storage.reading import Reader
 from snapshotstore.storage.tombstones import MARGIN, Tombstones
 from snapshotstore.storage.vault import Vault
@@ -27,9 +27,15 @@ class HoldResult(Struct):
     """Of this run and all its `descendants`."""
     descendants: list["HoldResult"] = []
     """For a hold by id: those that this host knows of. The others are held too."""
+    diagnostics: bool = False
+    """Not a run, but a record of events outside runs."""
 
 
 class StandingHold(Struct):
+    """A run, session or tag has one for each reason."""
+
+    id: str
+    """What the log calls it."""
     run_id: str | None
     session: str | None
     tags: dict[str, str]
@@ -49,7 +55,28 @@ def held_through(run: Summary) -> str:
     return f"run {run.id[:12]} is held" + (f" through the hold on {through.describe()}" if through else "")
 
 
-def _kept(reader: Reader, holds: Holds, which: Iterable[Parts]) -> list[Summary]:
+def _shown_id(parts: Parts, hold_id: str) -> str:
+    return hold_id or (parts[0][:12] if len(parts[0]) == 32 else "unnumbered")
+
+
+def name_in_log(target: Target, hold_id: str) -> str:
+    """The log outlives erasures, so it gets no session, tag value or reason."""
+    kinds = ([] if target.session is None else ["a session"]) + [f"tag {key}" for key in target.tags]
+    return " on ".join([_shown_id(target.parts or ("",), hold_id), " and ".join(kinds) or target.describe()])
+
+
+def log_holds(vault: Vault, entries: Iterable[tuple[str, str, str]]) -> None:
+    """Each is an action, a hold's `name_in_log`, and a run's id or nothing."""
+    if not vault.indexed:
+        return
+    from snapshotstore.storage.catalog.history import by_hold
+
+    for batch in batches((by_hold(action, hold), run_id) for action, hold, run_id in entries):
+        with vault.catalog.database.writing() as connection:
+            vault.catalog.history.log(connection, vault.now(), batch)
+
+
+def kept_by(reader: Reader, holds: Holds, which: Iterable[Parts]) -> list[Summary]:
     tombstones = reader.tombstones()
     unsealed = [reader.dated(run, tombstones) for run in reader.unsealed()]
     runs = map(holds.apply, reader.under(holds, which, unsealed))
@@ -59,19 +86,20 @@ def _kept(reader: Reader, holds: Holds, which: Iterable[Parts]) -> list[Summary]
 def held_runs(vault: Vault) -> list[Summary]:
     reader = Reader(vault)
     holds = reader.holds(archived=False)
-    return _kept(reader, holds, holds.all) if holds else []
+    return kept_by(reader, holds, holds.all) if holds else []
 
 
-def standing_holds(vault: Vault) -> list[StandingHold]:
+def standing_holds(vault: Vault, only: Iterable[Parts] | None = None) -> list[StandingHold]:
     reader = Reader(vault)
     holds = reader.holds(archived=False)
-    records = dict(zip(holds.all, vault.archive.map(holds.record, holds.all), strict=True))
-    tasks = (run for run in _kept(reader, holds, records) if not run.diagnostics)
+    which = holds.all if only is None else list(only)
+    records = dict(zip(which, vault.archive.map(holds.records, which), strict=True))
+    tasks = (run for run in kept_by(reader, holds, records) if not run.diagnostics)
     counts = Counter(parts for run in tasks for parts in set(holds.naming(run)))
     standing = [
-        StandingHold(holds.target(parts).run_id, each.session, each.tags, each.at, each.reason, counts[parts])
-        for parts, each in records.items()
-        if each
+        StandingHold(_shown_id(parts, hold_id), on.run_id, on.session, on.tags, each.at, each.reason, counts[parts])
+        for parts, on in zip(records, map(holds.target, records), strict=True)
+        for hold_id, each in records[parts].items()
     ]
     return sorted(standing, key=lambda each: each.at, reverse=True)
 
@@ -81,20 +109,23 @@ def _last_erasure(tombstones: Tombstones) -> datetime:
     return max([now - MARGIN, *(each.at for each in tombstones.since(now))])
 
 
-def _place(reader: Reader, vault: Vault, target: Target, tier: Tier, reason: str | None) -> HoldRecord:
+def _place(reader: Reader, vault: Vault, target: Target, tier: Tier, reason: str | None) -> tuple[str, HoldRecord]:
     """An erasure that the hold can see once it is written may have missed it, and so counts as the earlier."""
-    if earlier := read_hold(vault.archive, target.parts):
-        tier, reason = earlier.tier, reason or earlier.reason
+    others = read_holds(vault.archive, target.parts)
     seen = _last_erasure(reader.tombstones())
     record = HoldRecord(vault.now(), tier, reason, target.session, target.tags, seen)
-    if earlier and earlier.last_erasure:
-        record = structs.replace(earlier, reason=reason)
-    write_hold(vault.archive, target.parts, record)
+    if earlier := combined(others):  # This one may outlast those, and goes on keeping what they kept.
+        record = structs.replace(record, tier=earlier.tier, last_erasure=earlier.last_erasure or seen)
+    if (hold_id := next((key for key, each in others.items() if (each.reason or None) == reason), None)) is None:
+        hold_id = new_hold_id()
+    else:
+        record = structs.replace(record, at=others[hold_id].at, only_by_id=others[hold_id].only_by_id)
+    write_hold(vault.archive, target.parts, hold_id, record)
     arrived = [each.at for each in reader.tombstones().since(seen) if each.at > seen]
     if arrived and not earlier:
         record = structs.replace(record, last_erasure=max(arrived))
-        write_hold(vault.archive, target.parts, record)
-    return record
+        write_hold(vault.archive, target.parts, hold_id, record)
+    return hold_id, record
 
 
 def _caught(vault: Vault, run_id: str, tier: Tier, *, held_before: bool) -> Tier:
@@ -110,16 +141,18 @@ def _caught(vault: Vault, run_id: str, tier: Tier, *, held_before: bool) -> Tier
     return max(stored, tier, key=TIERS.index)
 
 
-def _catch(reader: Reader, vault: Vault, parts: Parts, before: Holds, *, but: str = "") -> list[HoldResult]:
-    """What the hold reaches of the runs known here, other than `but`."""
-    runs = [run for run in _kept(reader, reader.holds(), [parts]) if run.id != but]
+def _catch(reader: Reader, vault: Vault, target: Target, hold_id: str, before: Holds) -> list[HoldResult]:
+    """What the hold reaches of the runs known here, other than the run that it is on."""
+    runs = [run for run in kept_by(reader, reader.holds(), [target.parts]) if run.id != target.run_id]
 
     def result(run: Summary) -> HoldResult:
         tier = _caught(vault, run.id, run.tier, held_before=any(before.naming(run)))
-        return HoldResult(run.id, tier, tier == "full")
+        return HoldResult(run.id, tier, tier == "full", diagnostics=run.diagnostics)
 
     results = list(vault.archive.map(result, runs))
-    refresh_entries(vault, [each.run_id for each in results if each.tier != "gone"], "held")
+    held, name = [each.run_id for each in results if each.tier != "gone"], name_in_log(target, hold_id)
+    refresh_entries(vault, held)
+    log_holds(vault, (("held", name, run_id) for run_id in held))
     return results
 
 
@@ -133,73 +166,27 @@ def hold_run(vault: Vault, run_id: str, reason: str | None) -> HoldResult:
         run = None
     if vault.journals.exists(run_id):
         vault.journals.note_marks(run_id)
-    record = _place(reader, vault, target, run.tier if run else "full", reason)
+    hold_id, record = _place(reader, vault, target, run.tier if run else "full", reason)
     erased = run and reader.tombstones().erases(run)
     caught = "gone" if erased else _caught(vault, run_id, record.tier, held_before=bool(run and run.held))
     if caught == "gone":
-        write_hold(vault.archive, target.parts, None)
+        write_hold(vault.archive, target.parts, hold_id, None)
         raise RunNotFound(f"a sweep or an erasure reached run {run_id[:12]} before the hold; nothing is left to hold")
     if caught != record.tier:
-        write_hold(vault.archive, target.parts, structs.replace(record, tier=caught))
-    refresh_entries(vault, [run_id], "held")
-    below = [each for each in _catch(reader, vault, target.parts, before, but=run_id) if each.tier != "gone"]
-    return HoldResult(run_id, caught, caught == "full" and all(each.whole for each in below), below)
+        write_hold(vault.archive, target.parts, hold_id, structs.replace(record, tier=caught))
+    refresh_entries(vault, [run_id])
+    log_holds(vault, [("held", name_in_log(target, hold_id), run_id)])
+    below = [each for each in _catch(reader, vault, target, hold_id, before) if each.tier != "gone"]
+    whole = caught == "full" and all(each.whole for each in below)
+    return HoldResult(run_id, caught, whole, below, diagnostics=bool(run and run.diagnostics))
 
 
 def hold_group(vault: Vault, target: Target, reason: str | None) -> list[HoldResult]:
     """Stands even if no run matches yet."""
     reader = Reader(vault)
     before = reader.holds()
-    _place(reader, vault, target, "full", reason)
+    hold_id, _ = _place(reader, vault, target, "full", reason)
+    log_holds(vault, [("hold placed", name_in_log(target, hold_id), "")])
     if vault.indexed:
         catch_up(vault, only_new=True)
-    return _catch(reader, vault, target.parts, before)
-
-
-def _release(vault: Vault, which: list[Parts], kept: list[Summary]) -> list[Summary]:
-    """The runs' own deadlines apply again, unless another hold keeps them."""
-    list(vault.archive.map(lambda parts: write_hold(vault.archive, parts, None), which))
-    runs = list(map(Reader(vault).holds().apply, kept))
-    refresh_entries(vault, [run.id for run in runs if not run.held], "released")
-    refresh_entries(vault, [run.id for run in runs if run.held])
-    return [run.at(vault.now()) for run in runs]
-
-
-def release_run(vault: Vault, run_id: str) -> Summary:
-    reader = Reader(vault)
-    holds = reader.holds()
-    if run_id in holds.ids:
-        kept = {run.id: run for run in _kept(reader, holds, [(run_id,)])}
-        with contextlib.suppress(DamagedSnapshot, ObjectVanished):  # then its row stands for it
-            kept |= {run_id: found.summary} if (found := reader.locate_among(holds, run_id)) else {}
-        for run in _release(vault, [(run_id,)], list(kept.values())):
-            if run.id == run_id:
-                return run
-    run = reader.require(run_id, overdue=True).summary
-    if run.held:
-        raise RunHeld(f"{held_through(run)}, and has no hold of its own; release that one")
-    return run.at(vault.now())
-
-
-def release_group(vault: Vault, target: Target) -> list[Summary]:
-    """Ends the hold on exactly this session and these tags. Without one, ends the holds by id on their runs."""
-    vault.archive.require_writable()
-    catch_up(vault, only_new=True)
-    reader = Reader(vault)
-    holds = reader.holds()
-    known = (*reader.unsealed(), *vault.catalog.runs.with_facets(target.parts))
-    matching = {run.id: run for run in known if run.identities().issuperset(target.parts)}
-    own = {
-        (run_id,): record
-        for run_id in matching.keys() & holds.ids
-        if (record := holds.record((run_id,))) and not record.only_by_id
-    }
-    if target.parts in holds.groups:
-        for parts, record in own.items():
-            write_hold(vault.archive, parts, structs.replace(record, only_by_id=True))
-        return _release(vault, [target.parts], _kept(reader, holds, [target.parts]))
-    if own:
-        return _release(vault, list(own), _kept(reader, holds, own))
-    if held := next((run for run in map(holds.apply, matching.values()) if run.held), None):
-        raise RunHeld(f"there is no hold on {target.describe()}; {held_through(held)}, so release that")
-    return []
+    return _catch(reader, vault, target, hold_id, before)

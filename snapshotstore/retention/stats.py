@@ -1,9 +1,11 @@
 """How much is stored, and what needs attention."""
 
+from collections import Counter
 from datetime import datetime, timedelta
 
 from msgspec import Struct
 
+from snapshotstore.records.filters import RunFilter
 from snapshotstore.retention.holding import held_runs
 from snapshotstore.storage.catalog.index import TierTotal
 from snapshotstore.storage.objects import STORED_TIERS
@@ -11,6 +13,7 @@ from snapshotstore.storage.reading import Reader
 from snapshotstore.storage.vault import Vault
 
 LONG_OPEN = timedelta(hours=24)
+_TAG_KEYS = 100
 
 
 class Stats(Struct):
@@ -30,6 +33,15 @@ class Stats(Struct):
     """Running on this machine for more than a day. An open run does not expire."""
     waiting: list[str]
     """Ended on this machine, and not yet in the archive."""
+
+
+def tag_keys(vault: Vault) -> list[str]:
+    """Those of the stored runs, the commonest first."""
+    keys = Counter(key for run in Reader(vault).unsealed() for key in run.tags)
+    if vault.indexed:
+        runs = vault.catalog.runs.find(RunFilter(diagnostics=True), vault.now())
+        keys.update(key for run in runs for key in run.tags)
+    return [key for key, _ in keys.most_common(_TAG_KEYS)]
 
 
 def stats(vault: Vault) -> Stats:

@@ -16,6 +16,7 @@ from snapshotstore.retention.jobs import Notify, run_job
 from snapshotstore.retention.marks import refresh_entries
 from snapshotstore.retention.reindex import catch_up, last_caught_up
 from snapshotstore.retention.removal import BATCH, batches
+from snapshotstore.storage.ancestry import Ancestry
 from snapshotstore.storage.reading import Reader
 from snapshotstore.storage.sealing import Sealing
 from snapshotstore.storage.vault import Vault
@@ -77,12 +78,14 @@ def sweep(vault: Vault, notify: Notify, *, now: datetime | None = None, seconds:
 
 def preview(vault: Vault) -> SweepReport:
     now, report = vault.now(), SweepReport(dry_run=True)
-    holds = Reader(vault).holds()
+    holds, ancestry = Reader(vault).holds(), Ancestry(vault)
     unsealed = [run for run in Reader(vault).unsealed() if run.status != "running"]
     report.sealed = len(unsealed)
     for batch in (unsealed, *vault.catalog.runs.due(now, BATCH)):
         runs = list(map(holds.apply, batch))
-        report.count([Change(run.id, run.tier, run.tier_at(now)) for run in runs if run.tier_at(now) != run.tier])
+        needed = ancestry.needed_until((run for run in runs if run.tier_at(now) == "gone"), now, holds.apply)
+        changes = (Change(run.id, run.tier, "summary" if run.id in needed else run.tier_at(now)) for run in runs)
+        report.count([change for change in changes if change.after != change.before])
     return report
 
 
@@ -93,9 +96,10 @@ def _sweep(vault: Vault, now: datetime, seconds: float | None) -> SweepReport:
         return seconds is not None and time.monotonic() - began > seconds
 
     def carry_out_deadlines() -> None:
+        ancestry = Ancestry(vault)
         with contextlib.closing(_due_batches(vault, now, BATCH if seconds is None else _SHORT_BATCH)) as due_runs:
             for batch in due_runs:
-                result = downgrade(vault, batch, now)
+                result = downgrade(vault, batch, now, ancestry=ancestry)
                 report.count(result.changes)
                 report.failures |= result.failures
                 if out_of_time():

@@ -122,9 +122,9 @@ def hold(store: TheStore, run_id: RunId, reason: Annotated[str | None, Body(embe
 
 
 @router.delete("/{run_id}/hold", responses=gives(Summary))
-def release(store: TheStore, run_id: RunId) -> Response:
-    """Ends the run's own hold. Gives 409 if it is held only through another. Needs the admin right."""
-    return answer(store.release(run_id))
+def release(store: TheStore, run_id: RunId, reason: str | None = None, all_reasons: bool = False) -> Response:
+    """Ends the run's own hold. Gives 409 if it has none but is held, or has several reasons. Needs the admin right."""
+    return answer(store.release(run_id, reason, all_reasons=all_reasons))
 
 
 @router.put("/{run_id}/label", responses=gives(Summary))

@@ -93,9 +93,9 @@ def hold_group(store: TheStore, group: Group, reason: Annotated[str | None, Body
 
 
 @router.delete("/v1/standing-holds", responses=gives(list[Summary]))
-def release_group(store: TheStore, group: Group) -> Response:
-    """Ends the hold on a session or tag. Needs the admin right."""
-    return answer(store.release(session=group.session, tags=group.tags))
+def release_group(store: TheStore, group: Group, reason: str | None = None, all_reasons: bool = False) -> Response:
+    """Ends a hold on a session or tag. Gives 409 if it must be told which of several. Needs the admin right."""
+    return answer(store.release(session=group.session, tags=group.tags, reason=reason, all_reasons=all_reasons))
 
 
 @router.get("/v1/stats", responses=gives(Stats))

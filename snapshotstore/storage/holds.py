@@ -1,20 +1,24 @@
-"""Holds. Like a tombstone, each names runs by the identities in its key, so it reaches runs that do not exist yet."""
+"""Holds. Like a tombstone, each names runs by the identities in its key, so it reaches runs that do not exist yet.
+
+Each reason has a record of its own under a random id, so two hosts never write over each other.
+"""
 
 import logging
+import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 
 from msgspec import Struct, structs
 
 from snapshotstore.records.jsonio import dumps, loads
-from snapshotstore.records.summary import Hold, Summary, Target, Tier
+from snapshotstore.records.summary import TIERS, Hold, Summary, Target, Tier
 from snapshotstore.records.times import from_micros
 from snapshotstore.storage.archive import Archive, require_done
 
 log = logging.getLogger("snapshotstore")
 _FOLDER, _GROUPS = "holds/", "holds/groups/"
-_KEY = re.compile(rf"(?:{_FOLDER}(?=[0-9a-f]{{32}}\.)|{_GROUPS})([0-9a-f-]+)\.json")
+_KEY = re.compile(rf"(?:{_FOLDER}(?=[0-9a-f]{{32}}\.)|{_GROUPS})([0-9a-f-]+)(?:\.([0-9a-f]+))?\.json")
 Parts = tuple[str, ...]
 Lookup = Callable[[str], Summary | None]
 
@@ -30,27 +34,69 @@ class HoldRecord(Struct, frozen=True, omit_defaults=True):
     """It has outlasted a hold on its tag or session, and so must survive a repeat of that release."""
 
 
-def hold_key(parts: Parts) -> str:
-    return f"{_FOLDER if len(parts[0]) == 32 else _GROUPS}{'-'.join(parts)}.json"
+Records = dict[str, HoldRecord]
+"""The holds on one target, by id, oldest first. The id is empty where the key has none."""
+
+
+def _stem(parts: Parts) -> str:
+    return f"{_FOLDER if len(parts[0]) == 32 else _GROUPS}{'-'.join(parts)}."
+
+
+def hold_key(parts: Parts, hold_id: str = "") -> str:
+    return f"{_stem(parts)}{hold_id}.json" if hold_id else f"{_stem(parts)}json"
+
+
+def new_hold_id() -> str:
+    return os.urandom(6).hex()
 
 
 def parts_of(key: str) -> Parts | None:
     return tuple(match[1].split("-")) if (match := _KEY.fullmatch(key)) else None
 
 
-def read_hold(archive: Archive, parts: Parts) -> HoldRecord | None:
-    if (data := archive.read(key := hold_key(parts))) is None:
+def _listing(archive: Archive, prefix: str) -> dict[Parts, list[str]]:
+    found: dict[Parts, list[str]] = {}
+    for key, _ in archive.list(prefix):
+        if match := _KEY.fullmatch(key):
+            found.setdefault(tuple(match[1].split("-")), []).append(match[2] or "")
+    return found
+
+
+def _read(archive: Archive, key: str) -> HoldRecord | None:
+    if (data := archive.read(key)) is None:
         return None
     try:
         return loads(data, HoldRecord)
     except ValueError:
-        log.warning("%s is damaged; set the hold again", key)
+        log.warning("%s is damaged; it holds until it is released", key)
         return HoldRecord(from_micros(0), "full", "its record is damaged")
 
 
-def write_hold(archive: Archive, parts: Parts, record: HoldRecord | None) -> None:
-    key = hold_key(parts)
+def read_holds(archive: Archive, parts: Parts, listed: list[str] | None = None) -> Records:
+    hold_ids = _listing(archive, _stem(parts)).get(parts, []) if listed is None else listed
+    found = {hold_id: record for hold_id in hold_ids if (record := _read(archive, hold_key(parts, hold_id)))}
+    if listed and not found:  # Those were released since, perhaps after another hold was placed.
+        return read_holds(archive, parts)
+    return dict(sorted(found.items(), key=lambda pair: pair[1].at))
+
+
+def write_hold(archive: Archive, parts: Parts, hold_id: str, record: HoldRecord | None) -> None:
+    key = hold_key(parts, hold_id)
     require_done(archive.delete([key]) if record is None else archive.write({key: dumps(record)}))
+
+
+def reasons_of(records: Iterable[HoldRecord]) -> list[str]:
+    return list(dict.fromkeys(each.reason for each in records if each.reason))
+
+
+def combined(records: Records) -> HoldRecord | None:
+    """One record that keeps all that any of these does."""
+    if len(every := list(records.values())) < 2:
+        return next(iter(every), None)
+    named = next((each for each in every if each.tags or each.session is not None), every[0])
+    tier = min((each.tier for each in every), key=TIERS.index)
+    last_erasure = min((each.last_erasure for each in every if each.last_erasure), default=None)
+    return HoldRecord(every[0].at, tier, "; ".join(reasons_of(every)) or None, named.session, named.tags, last_erasure)
 
 
 class Holds:
@@ -62,10 +108,10 @@ class Holds:
 
     def __init__(self, archive: Archive, lookup: Lookup, *, by_asking: bool = False) -> None:
         self._archive, self._lookup, self._by_asking = archive, lookup, by_asking
-        listed = [parts for key, _ in archive.list(_GROUPS if by_asking else _FOLDER) if (parts := parts_of(key))]
-        self.ids = {parts[0] for parts in listed if len(parts[0]) == 32}
-        self.groups = [parts for parts in listed if len(parts[0]) != 32]
-        self._records: dict[Parts, HoldRecord | None] = {}
+        self._listed = _listing(archive, _GROUPS if by_asking else _FOLDER)
+        self.ids = {parts[0] for parts in self._listed if len(parts[0]) == 32}
+        self.groups = [parts for parts in self._listed if len(parts[0]) != 32]
+        self._records: dict[Parts, Records] = {}
         self._ancestors: dict[str, list[Parts]] = {}
 
     def __len__(self) -> int:
@@ -79,10 +125,14 @@ class Holds:
     def keys(self) -> set[str]:
         return set(map(hold_key, self.all))
 
-    def record(self, parts: Parts) -> HoldRecord | None:
+    def records(self, parts: Parts) -> Records:
         if parts not in self._records:
-            self._records[parts] = read_hold(self._archive, parts)
+            listed = self._listed.get(parts, None if self._by_asking else [])
+            self._records[parts] = read_holds(self._archive, parts, listed)
         return self._records[parts]
+
+    def record(self, parts: Parts) -> HoldRecord | None:
+        return combined(self.records(parts))
 
     def target(self, parts: Parts) -> Target:
         if len(parts[0]) == 32:

@@ -18,6 +18,7 @@ from snapshotstore.records.jsonio import dumps
 from snapshotstore.records.summarising import summarise
 from snapshotstore.records.summary import Entry, Summary
 from snapshotstore.records.times import to_micros
+from snapshotstore.storage.ancestry import Ancestry
 from snapshotstore.storage.archive import Content, require_done
 from snapshotstore.storage.codec import StoredObject, write_snapshot
 from snapshotstore.storage.holds import Holds
@@ -57,6 +58,7 @@ class Sealing:
         # Each is listed when a batch first needs it.
         self._tombstones: Tombstones | None = None
         self._holds: Holds | None = None
+        self._ancestry = Ancestry(vault)
 
     def _batch_tombstones(self) -> Tombstones:
         self._tombstones = self._tombstones or self._reader.tombstones()
@@ -69,7 +71,7 @@ class Sealing:
 
     def seal(self, run_ids: Sequence[str], *, fresh: Collection[str] = (), adopt: bool = False) -> Outcome:
         """`fresh` runs were just closed by this process. `adopt` also takes journals meant for another archive."""
-        outcome = Outcome()
+        outcome, self._ancestry = Outcome(), Ancestry(self._vault)
         for start in range(0, len(run_ids), BATCH):
             try:
                 with contextlib.ExitStack() as claims:
@@ -152,6 +154,8 @@ class Sealing:
         if not fresh or now >= summary.deadlines.full or vault.journals.has_marks(run_id):
             summary = self._batch_holds().apply(summary.with_marks(vault.objects.marks(run_id)))
         summary = summary.at(now)
+        if summary.tier == "gone" and self._ancestry.needed_until([summary], now, self._batch_holds().apply):
+            summary.tier = "summary"  # the sweep gives it its later deadline
         if summary.tier == "gone":
             require_done(vault.archive.delete([key_of(run_id, part) for part in CONTENT_PARTS]))
             self._finish(run_id, outcome)

@@ -118,7 +118,8 @@ def test_a_run_is_held_among_hundreds_of_holds(here, clock):
         child = record_marked(here)
     free = archived(here)
     here.hold(parent.id)
-    record = here.vault.archive.read(f"holds/{parent.id}.json")
+    [(key, _)] = here.vault.archive.list("holds/")
+    record = here.vault.archive.read(key)
     for number in range(300):
         (here.home.parent / f"archive/holds/{number:032x}.json").write_bytes(record)
     clock.advance(days=4)

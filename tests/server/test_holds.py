@@ -30,6 +30,32 @@ def test_the_storage_page_lists_and_releases_a_hold(store, api, sign_in):
     assert store.holds() == []
 
 
+def test_the_api_asks_which_reason_to_end(store, api):
+    run_id = store.save("chat", [])
+    for path in (f"{HOLDS}?tag=customer=42&", f"/v1/agent-runs/{run_id}/hold?"):
+        for reason in ("one", "two", "three"):
+            api.put(path, json={"reason": reason})
+        refused = api.delete(path)
+        assert (refused.status_code, "'one', 'two', 'three'" in refused.text) == (409, True)
+        api.delete(f"{path}reason=two")
+        assert [hold["reason"] for hold in api.get(HOLDS).json()] == ["three", "one"]
+        api.delete(f"{path}all_reasons=true")
+        assert store.holds() == []
+
+
+def test_the_storage_page_releases_only_the_reason_in_its_row(store, api, sign_in):
+    run_id = store.save("chat", [])
+    for on in ({"run_id": run_id}, {"session": "s"}):
+        for reason in ("a&b", None):
+            store.hold(reason=reason, **on)
+    page = sign_in(api)
+    page.goto(f"{page.address}/storage")
+    for row, left in ((0, 3), (2, 2)):
+        page.locator("#holds button").nth(row).click()
+        expect(page.locator("#holds button")).to_have_count(left, timeout=60_000)
+    assert [(hold.run_id, hold.reason) for hold in store.holds()] == [(None, "a&b"), (run_id, None)]
+
+
 def test_a_held_users_trace_stays_one_run_as_it_grows(store, api):
     store.hold(tags={"user": "u7"})
     for part in (tool(2, **{"user.id": "u7"}), tool(3), AGENT):

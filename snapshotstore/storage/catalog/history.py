@@ -5,6 +5,7 @@ import os
 import socket
 from collections.abc import Iterable, Mapping
 from datetime import datetime
+from typing import Any
 
 import sqlalchemy as sa
 from msgspec import Struct
@@ -15,13 +16,17 @@ from snapshotstore.storage.catalog.tables import JobRow, LogRow, StateRow, table
 
 LOG, JOBS, STATE = table_of(LogRow), table_of(JobRow), table_of(StateRow)
 _JOB_RUNS_KEPT = 2000
+_BY_HOLD = ": "
 
 
 class LogEntry(Struct):
     at: datetime
     action: str
-    run_id: str
+    run_id: str | None
+    """None where a hold on a session or tags was placed or ended."""
     actor: str
+    hold: str | None = None
+    """Which hold it was: its id and the kind of thing that it is on, without any value or reason."""
 
 
 class JobRun(Struct):
@@ -32,6 +37,16 @@ class JobRun(Struct):
     """One of running, ok, failed, skipped (another was running) and died."""
     detail: str
     actor: str
+
+
+def by_hold(action: str, hold: str) -> str:
+    """An action that names its hold. They share a column, so that a team's catalog needs no migration."""
+    return _storable(f"{action}{_BY_HOLD}{hold}")
+
+
+def _entry(row: sa.Row[Any]) -> LogEntry:
+    action, _, hold = row.action.partition(_BY_HOLD)
+    return LogEntry(from_micros(row.at), action, row.run_id or None, row.actor, hold or None)
 
 
 def _actor() -> str:
@@ -47,7 +62,7 @@ class History:
         self._db = database
 
     def log(self, connection: sa.Connection, at: datetime, actions: Iterable[tuple[str, str]]) -> None:
-        """`actions` are pairs of an action and a run's id."""
+        """`actions` are pairs of an action and a run's id, which may be empty."""
         common = {"at": to_micros(at), "actor": _actor()}
         if rows := [common | {"action": action, "run_id": run_id} for action, run_id in actions]:
             connection.execute(sa.insert(LOG), rows)
@@ -56,7 +71,7 @@ class History:
         query = sa.select(LOG).order_by(LOG.c.id.desc()).limit(limit)
         query = query.where(LOG.c.run_id.startswith(run, autoescape=True)) if run else query
         query = query.where(LOG.c.at >= to_micros(since)) if since else query
-        return [LogEntry(from_micros(row.at), row.action, row.run_id, row.actor) for row in self._db.rows(query)]
+        return list(map(_entry, self._db.rows(query)))
 
     def forget_log(self, before: datetime) -> None:
         old = LOG.c.at < to_micros(before)

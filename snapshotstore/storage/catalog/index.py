@@ -134,15 +134,15 @@ class RunIndex:
     def with_facets(self, facets: Sequence[str]) -> Iterator[Summary]:
         return self._pages(*self._matching(facets), None, _PAGE)
 
-    def with_any(self, identities: Collection[str]) -> Iterator[Summary]:
+    def with_any(self, identities: Collection[str], *, by_own_id: bool = True) -> Iterator[Summary]:
         """The runs that have one of these as their id, an ancestor's id or a facet, in no order."""
         wanted, seen = sorted(identities), set[str]()
         for start in range(0, len(wanted), _PAGE):
             some = wanted[start : start + _PAGE]
             facets = [int(facet_of("family", each) if len(each) == 32 else each, 16) for each in some]
-            by_id = sa.select(RUNS.c.id).where(RUNS.c.id.in_(some))
-            by_facet = sa.select(FACETS.c.run_id).where(FACETS.c.facet.in_(facets))
-            ids = sorted({row[0] for query in (by_id, by_facet) for row in self._db.rows(query)} - seen)
+            queries = [sa.select(FACETS.c.run_id).where(FACETS.c.facet.in_(facets))]
+            queries += [sa.select(RUNS.c.id).where(RUNS.c.id.in_(some))] if by_own_id else []
+            ids = sorted({row[0] for query in queries for row in self._db.rows(query)} - seen)
             seen.update(ids)
             for first in range(0, len(ids), _PAGE):
                 page = sa.select(*_SUMMARY).where(RUNS.c.id.in_(ids[first : first + _PAGE]))

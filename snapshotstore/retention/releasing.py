@@ -1,0 +1,108 @@
+"""Ending holds. A release deletes only the records that it has read, so a reason that arrives meanwhile stands."""
+
+import contextlib
+from typing import NamedTuple
+
+from msgspec import structs
+
+from snapshotstore.errors import DamagedSnapshot, RunHeld
+from snapshotstore.records.summary import Summary, Target
+from snapshotstore.retention.holding import held_through, kept_by, log_holds, name_in_log
+from snapshotstore.retention.marks import refresh_entries
+from snapshotstore.retention.reindex import catch_up
+from snapshotstore.storage.archive import require_done
+from snapshotstore.storage.holds import Holds, Parts, Records, hold_key, reasons_of, write_hold
+from snapshotstore.storage.objects import ObjectVanished
+from snapshotstore.storage.reading import Reader
+from snapshotstore.storage.vault import Vault
+
+_Found = dict[Parts, Records]
+
+
+class Choice(NamedTuple):
+    """Which of a target's holds to end. An empty reason names those that were given none."""
+
+    reason: str | None
+    all_reasons: bool
+
+    def among(self, found: _Found, target: Target) -> _Found:
+        reasons = reasons_of(each for records in found.values() for each in records.values())
+        held = f"{target.describe()} is held for {', '.join(map(repr, reasons)) or 'no stated reason'}"
+        if self.reason is None:
+            if len(reasons) > 1 and not self.all_reasons:
+                raise RunHeld(
+                    f"{held}; name the reason to end with --reason (reason=), "
+                    "or end them all with --all-reasons (all_reasons=True)"
+                )
+            return found
+        chosen = {
+            parts: named
+            for parts, records in found.items()
+            if (named := {hold_id: each for hold_id, each in records.items() if (each.reason or "") == self.reason})
+        }
+        if not chosen:
+            raise RunHeld(f"{held}, and not for {self.reason!r}; nothing was released")
+        return chosen
+
+
+def _release(vault: Vault, holds: Holds, ending: _Found, kept: list[Summary]) -> list[Summary]:
+    """The runs' own deadlines apply again, unless another hold keeps them."""
+    names = {parts: [name_in_log(holds.target(parts), hold_id) for hold_id in ending[parts]] for parts in ending}
+    require_done(vault.archive.delete([hold_key(parts, hold_id) for parts in ending for hold_id in ending[parts]]))
+    runs = list(map(Reader(vault).holds().apply, kept))
+    refresh_entries(vault, [run.id for run in runs])
+    free = {run.id: run for run in runs if not run.held}
+    entries = [
+        ("hold ended", name, holds.target(parts).run_id or "")
+        for parts in ending
+        if parts[0] not in free  # otherwise the run's own entry says it
+        for name in names[parts]
+    ]
+    for run in free.values():
+        entries += [("released", name, run.id) for parts in set(holds.naming(run)) for name in names.get(parts, ())]
+    log_holds(vault, entries)
+    return [run.at(vault.now()) for run in runs]
+
+
+def release_run(vault: Vault, run_id: str, choice: Choice) -> Summary:
+    reader, target = Reader(vault), Target(run_id)
+    holds = reader.holds()
+    if records := holds.records(target.parts):
+        ending = choice.among({target.parts: records}, target)
+        kept = {run.id: run for run in kept_by(reader, holds, ending)}
+        with contextlib.suppress(DamagedSnapshot, ObjectVanished):  # then its row stands for it
+            kept |= {run_id: found.summary} if (found := reader.locate_among(holds, run_id)) else {}
+        for run in _release(vault, holds, ending, list(kept.values())):
+            if run.id == run_id:
+                return run
+    run = reader.require(run_id, overdue=True).summary
+    if run.held:
+        raise RunHeld(f"{held_through(run)}, and has no hold of its own; release that one")
+    return run.at(vault.now())
+
+
+def release_group(vault: Vault, target: Target, choice: Choice) -> list[Summary]:
+    """Ends a hold on exactly this session and these tags. Without one, ends the holds by id on their runs."""
+    vault.archive.require_writable()
+    catch_up(vault, only_new=True)
+    reader = Reader(vault)
+    holds = reader.holds()
+    known = (*reader.unsealed(), *vault.catalog.runs.with_facets(target.parts))
+    matching = {run.id: run for run in known if run.identities().issuperset(target.parts)}
+    own: _Found = {
+        (run_id,): records
+        for run_id in sorted(matching.keys() & holds.ids)
+        if (records := {key: each for key, each in holds.records((run_id,)).items() if not each.only_by_id})
+    }
+    if standing := holds.records(target.parts):
+        ending = choice.among({target.parts: standing}, target)
+        for parts, records in own.items():
+            for hold_id, record in records.items():
+                write_hold(vault.archive, parts, hold_id, structs.replace(record, only_by_id=True))
+    elif own:
+        ending = choice.among(own, target)
+    elif held := next((run for run in map(holds.apply, matching.values()) if run.held), None):
+        raise RunHeld(f"there is no hold on {target.describe()}; {held_through(held)}, so release that")
+    else:
+        return []
+    return _release(vault, holds, ending, kept_by(reader, holds, ending))
