@@ -327,7 +327,7 @@ class Store:
 
         with self.auto_sweep.paused():
             self.recording.settle()
-            targets, reason = self._targets(run_id, session, tags), self._words(reason) or None
+            targets, reason = self._targets(run_id, session, tags), self._words(reason and reason.strip()) or None
             if run_id is not None:
                 return hold_run(self.vault, next(targets).run_id or "", reason)
             return [held for target in targets for held in hold_group(self.vault, target, reason)]
@@ -360,14 +360,18 @@ class Store:
     ) -> Any:
         """Ends a hold, and returns what it kept. Where there are several reasons, give `reason` or `all_reasons`.
 
-        Raises `RunHeld` if that is left open, or if the run is held only through another hold.
+        A hold's id can stand for its reason. Raises `RunHeld` if it is unclear which is meant, or if the run is held
+        only through another hold.
         """
         from snapshotstore.retention.releasing import Choice, release_group, release_run
 
         if all_reasons and reason is not None:
             raise InvalidInput("give either a reason or all_reasons")
         self.recording.settle()
-        targets, choice = self._targets(run_id, session, tags), Choice(reason and self._words(reason), all_reasons)
+        targets, choice = (
+            self._targets(run_id, session, tags),
+            Choice(self._words(reason and reason.strip()), all_reasons),
+        )
         if run_id is not None:
             return release_run(self.vault, next(targets).run_id or "", choice)
         return [run for target in targets for run in release_group(self.vault, target, choice)]

@@ -137,7 +137,7 @@ def _after_release(store: Store, run: Summary) -> str:
 @click.argument("run", required=False)
 @session_option
 @tag_option
-@click.option("--reason", help="End only the hold that has this reason. Needed where there are several.")
+@click.option("--reason", help="End only the hold that has this reason or id. Needed where there are several.")
 @click.option("--all-reasons", is_flag=True, help="End the holds for every reason.")
 @json_option
 @with_store(sweeps=False)

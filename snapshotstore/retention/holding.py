@@ -55,14 +55,14 @@ def held_through(run: Summary) -> str:
     return f"run {run.id[:12]} is held" + (f" through the hold on {through.describe()}" if through else "")
 
 
-def _shown_id(parts: Parts, hold_id: str) -> str:
+def shown_id(parts: Parts, hold_id: str) -> str:
     return hold_id or (parts[0][:12] if len(parts[0]) == 32 else "unnumbered")
 
 
 def name_in_log(target: Target, hold_id: str) -> str:
     """The log outlives erasures, so it gets no session, tag value or reason."""
     kinds = ([] if target.session is None else ["a session"]) + [f"tag {key}" for key in target.tags]
-    return " on ".join([_shown_id(target.parts or ("",), hold_id), " and ".join(kinds) or target.describe()])
+    return " on ".join([shown_id(target.parts or ("",), hold_id), " and ".join(kinds) or target.describe()])
 
 
 def log_holds(vault: Vault, entries: Iterable[tuple[str, str, str]]) -> None:
@@ -97,7 +97,7 @@ def standing_holds(vault: Vault, only: Iterable[Parts] | None = None) -> list[St
     tasks = (run for run in kept_by(reader, holds, records) if not run.diagnostics)
     counts = Counter(parts for run in tasks for parts in set(holds.naming(run)))
     standing = [
-        StandingHold(_shown_id(parts, hold_id), on.run_id, on.session, on.tags, each.at, each.reason, counts[parts])
+        StandingHold(shown_id(parts, hold_id), on.run_id, on.session, on.tags, each.at, each.reason, counts[parts])
         for parts, on in zip(records, map(holds.target, records), strict=True)
         for hold_id, each in records[parts].items()
     ]

@@ -7,11 +7,11 @@ from msgspec import structs
 
 from snapshotstore.errors import DamagedSnapshot, RunHeld
 from snapshotstore.records.summary import Summary, Target
-from snapshotstore.retention.holding import held_through, kept_by, log_holds, name_in_log
+from snapshotstore.retention.holding import held_through, kept_by, log_holds, name_in_log, shown_id
 from snapshotstore.retention.marks import refresh_entries
 from snapshotstore.retention.reindex import catch_up
 from snapshotstore.storage.archive import require_done
-from snapshotstore.storage.holds import Holds, Parts, Records, hold_key, reasons_of, write_hold
+from snapshotstore.storage.holds import HoldRecord, Holds, Parts, Records, hold_key, reasons_of, write_hold
 from snapshotstore.storage.objects import ObjectVanished
 from snapshotstore.storage.reading import Reader
 from snapshotstore.storage.vault import Vault
@@ -20,10 +20,13 @@ _Found = dict[Parts, Records]
 
 
 class Choice(NamedTuple):
-    """Which of a target's holds to end. An empty reason names those that were given none."""
+    """Which of a target's holds to end. `reason` may be a hold's id, or empty for those that were given none."""
 
     reason: str | None
     all_reasons: bool
+
+    def _names(self, parts: Parts, hold_id: str, record: HoldRecord) -> bool:
+        return self.reason in ((record.reason or "").strip(), shown_id(parts, hold_id))
 
     def among(self, found: _Found, target: Target) -> _Found:
         reasons = reasons_of(each for records in found.values() for each in records.values())
@@ -38,7 +41,7 @@ class Choice(NamedTuple):
         chosen = {
             parts: named
             for parts, records in found.items()
-            if (named := {hold_id: each for hold_id, each in records.items() if (each.reason or "") == self.reason})
+            if (named := {key: each for key, each in records.items() if self._names(parts, key, each)})
         }
         if not chosen:
             raise RunHeld(f"{held}, and not for {self.reason!r}; nothing was released")
