@@ -5,10 +5,15 @@ from pathlib import PurePath
 from typing import Any
 
 from snapshotstore.records.masking import MASK, Masker
-from snapshotstore.records.masking.names import Secrecy, is_variable
+from snapshotstore.records.masking.names import Secrecy, is_variable, names_login
+from snapshotstore.records.masking.patterns import regex
+from snapshotstore.records.masking.places import LOGIN
+from snapshotstore.records.masking.tables import WEB_KEY_SECRETS
 from snapshotstore.records.masking.values import is_code
 
-VALUE_KEYS = frozenset(("value", "Value", "ParameterValue", "val", "text", "data", "stringData", "rows"))
+VALUE_KEYS = frozenset(
+    ("value", "Value", "ParameterValue", "val", "text", "data", "stringData", "rows", *WEB_KEY_SECRETS)
+)
 """Keys whose meaning another key of the same dict gives."""
 _NAME_KEYS = (
     "name",
@@ -23,7 +28,7 @@ _NAME_KEYS = (
     "element",
     "label",
 )
-_TELLING_KEYS = frozenset((*_NAME_KEYS, "kind", "columns"))
+_TELLING_KEYS = frozenset((*_NAME_KEYS, "kind", "columns", "kty"))
 _TEXTS = (str, bytes, bytearray)
 _NUMBERS = ("int", "float", "Decimal", "Fraction")
 _DESCRIPTIONS = ("id", "name", "type", "arn", "version", "ref", "hash", "fingerprint", "prefix", "user", "etag")
@@ -50,6 +55,9 @@ class Concealer:
         name = name.lower()
         if name.endswith("auth") and type(item) in (list, tuple) and len(item) == 2:  # a user and a password
             return _rebuilt(item, [item[0], self._concealed(Secrecy.MIXED, item[1])])
+        if type(item) is str and names_login(name) and (login := regex(LOGIN).fullmatch(item)):
+            if not item.startswith(("arn:", "urn:")) and self._masker.conceals(Secrecy.MIXED, login["secret"]):
+                return MASK
         if type(item) is dict:
             return self._inside(name, secrecy, item)
         return item if name.endswith("tokens") and type(item) is list else self._concealed(secrecy, item)
@@ -83,6 +91,8 @@ class Concealer:
         """For one of `VALUE_KEYS`, as in `{"name": "DB_PASSWORD", "value": ...}`."""
         if _TELLING_KEYS.isdisjoint(fields):
             return item
+        if key in WEB_KEY_SECRETS:
+            return self._concealed(Secrecy.ANY, item) if "kty" in fields else item
         if key in ("data", "stringData", "rows"):
             if type(item) is dict and _text(fields.get("kind")) == "Secret":
                 return _rebuilt(item, [self._concealed(Secrecy.ANY, part) for part in item.values()])

@@ -71,9 +71,52 @@ PASSWORD_TEXTS = [
     'smtp.login("ann@example.com", "§")',
     "Command '['psql', '--password', '§']' returned non-zero exit status 1.",
     '{"password": "§',
+    'password := []byte("§")',
+    'let password = Some(String::from("§"));',
+    'const secret = new TextEncoder().encode("§");',
+    'var secret = Encoding.UTF8.GetBytes("§");',
+    'char password[32] = "§";',
+    """const PASSWORD: &'static str = "§";""",
+    'string password = @"§";',
+    'new SecretKeySpec("§".getBytes(), "AES")',
+    "jwt.sign({ id: user.id }, '§')",
+    'AuthTokens.basic("neo4j", "§")',
+    'mysqli_connect("db", "root", "§", "orders")',
+    "GRAPH_AUTH=graph/§",
+    'basic_auth: "ann:§"',
+    "REGISTRY_CREDS=ann:§",
+    "You can log in with ann / § today",
+    "rabbitmqctl add_user ann §",
+    "rabbitmqctl change_password ann '§'",
+    "openssl enc -aes-256-cbc -k § -in notes",
+    "new PDO($dsn, 'ann', '§');",
+    "createHmac('sha256', '§')",
+    "CREATE LOGIN ann WITH PASSWORD = N'§';",
+    "PASSWORD ann = §",
+    "Password for ann (change it with `tool reset -u ann`):\n  §\n",
+    "net user ann § /add",
+    "net use Z: //files/home /user:ann §",
+    'wpa_passphrase "Guest floor" §',
+    "mosquitto_passwd -b users ann §",
+    "openssl passwd -6 §",
+    "chpasswd <<< 'ann:§'",
+    "mc alias set local http://store:9000 admin §",
+    "lftp -u ann,§ files.example.com",
+    "cypher-shell -u graph -p §",
+    "security add-generic-password -a ann -s mail -w §",
+    "A one-time password was created for ann@db: §",
+    "Password for the admin user was reset.\nNew value: §\n",
+    "INSERT INTO users (id, name, password) VALUES (1, 'O''Neil, A', '§'), (2, lower('B'), '§');",
+    "insert into `users` (`password`, `at`)\nvalues\n  (crypt('§', gen_salt('bf')), now());",
+    "CREATE USER app IDENTIFIED BY §;",
+    "CREATE USER app\n  IDENTIFIED WITH sha256_password BY '§';",
 ]
 TOKEN_TEXTS = [
     "MAILGUN_KEY=§",
+    'var signingKey = []byte("§")',
+    "INSERT INTO clients (name, api_token) VALUES ('shop', '§')",
+    '{"k": "§", "kty": "oct", "kid": "main"}',
+    "{ kty: 'EC', crv: 'P-256', d: '§' }",
     "token: §",
     "PRIVATE-TOKEN: §",
     "Ocp-Apim-Subscription-Key: §",
@@ -91,7 +134,22 @@ TOKEN_TEXTS = [
     "https://hooks.slack.com/services/T0123/B0456/§",
     '{"auths": {"registry": {"auth": "§"}}}',
 ]
+PHRASE_TEXTS = [
+    'psk="§"',
+    "backup:\n  passphrase: §\n  hour: 3",
+    "wpa_passphrase=§",
+    "  password: §",
+    "GPG_PASSPHRASE=§ # rotate",
+    'The password is "§".',
+    "My passphrase is §.",
+    "Recovery phrase: §",
+    "the wifi password is §",
+    "<passphrase>§</passphrase>",
+    'ssh-keygen -t ed25519 -N "§" -f id',
+]
 STRUCTURES = [
+    {"GRAPH_AUTH": f"graph/{CHOSEN}"},
+    {"kty": "OKP", "x": RANDOM, "d": CHOSEN},
     {"smtpPassword": CHOSEN},
     {b"x-api-key": CHOSEN.encode()},
     [("DB_PASSWORD", CHOSEN), ("HOME", "/root")],
@@ -109,6 +167,19 @@ STRUCTURES = [
     ["- name: DB_PASSWORD", f"  value: {CHOSEN}"],
 ]
 HARMLESS = [
+    {"kty": "RSA", "n": RANDOM, "e": "AQAB"},
+    {"q": RANDOM, "name": "search", "k": 5},
+    f'{{"kty": "EC", "x": "{RANDOM}"}}, {{"d": "{RANDOM}"}}',
+    'password = os.getenv("Db2Password")\nsecret = vault.read("Prod/App2")\npassword = getpass("Pass#1")',
+    'secret_key = generate("AES-256-GCM")\npassword = Column(String("password_hash"))\napi_key = str("api.key")',
+    'log("password:"+user1.name+"!")',
+    "password: the one that you chose\npassphrase: used to unlock the key",
+    "The password is checked against known breaches. A passphrase is much easier to remember.",
+    "The password is case sensitive. Password reset was requested for account: customer42",
+    "INSERT INTO users (name, password) VALUES (?, ?), ('Ann2024!', :password), ('Bo', NULL)",
+    "The user is identified by email. Each role is identified by 'name'.",
+    "auth: oauth2/google\ncredentials: config/service-account.json",
+    "rabbitmqctl delete_user ann && net user ann /delete",
     {"authorization": "approved", "cookie": "chocolate chip", "password": "required", "has_password": "yes1234"},
     {"next_page_token": RANDOM, "cache_key": RANDOM, "sort_key": RANDOM, "idempotency_key": HEX, "key": HEX},
     {"max_tokens": 4096, "token": "hello", "thoughtSignature": RANDOM, "public_key": RANDOM, "PWD": "/srv/app2"},
@@ -145,6 +216,18 @@ def test_only_the_secret_in_a_text_is_masked(form, secret):
     masked = Masker().text(form.replace("§", secret))
     assert masked == form.replace("§", MASK)
     assert Masker().text(masked) is masked
+
+
+@pytest.mark.parametrize("form", PHRASE_TEXTS)
+def test_a_passphrase_is_masked_whole(form):
+    assert Masker().text(form.replace("§", "otter lantern mossy violin")) == form.replace("§", MASK)
+
+
+@pytest.mark.parametrize("form", ["SECRET_KEY = '§'", '{"secret_key": "§"}', "SECRET_KEY=§\nDEBUG=1"])
+def test_a_generated_key_is_masked_whatever_its_punctuation(form):
+    masker, dice = Masker(), random.Random(7)
+    keys = ["".join(dice.choices("abcdefghijklmnopqrstuvwxyz0123456789!@#$%^&*(-_=+)", k=50)) for _ in range(500)]
+    assert [key for key in keys if masker.text(form.replace("§", key)) != form.replace("§", MASK)] == []
 
 
 @pytest.mark.parametrize("value", STRUCTURES, ids=range(len(STRUCTURES)))

@@ -20,15 +20,20 @@ _JUDGED = 128
 _FAR = r"""[\\"',:{ \t\r\n+-]{1,40}(?:value|type|sensitive|default)[\\"']{0,4} {0,20}[:=]"""
 _CHOSEN = r"[a-z][0-9]|[0-9][a-z!]|\w[!@#$%^&*_-][0-9]|\w[!@#$%^&*]\w|:\n"
 _SENTENCE = (
-    r" (?:is|was|to|as|for|of|on|in|i|we|you|has|will|should|here|below|--?[a-z]+|\([^\n)]{1,30}\))\b"
-    rf"(?=[^\n]{{0,90}}?(?:{_CHOSEN}))"
+    r" (?:\w{1,30} =(?= ) ?|is|was|to|as|for|of|on|in|i|we|you|has|will|should|here|below|(?:re)?set|changed|generated|updated"
+    r"|--?[a-z]+|\([^\n)]{1,30}\))\b"
+    rf"(?=[^\n]{{0,90}}?(?:{_CHOSEN}|\n(?:new )?value:))"
 )
-_SIGNED = r"""[\\"'`\]*\x1b]|[ \t]*+[:=>|,(?\r\n]|\t|%3d|&quot|</key| - | type="""
+_SPOKEN = r""" (?:is|was|to):? (?:\\?["']|(?:[a-z]{3,12}[ -]){3})"""
+_CALL = r"(?:(?:new )?[\w.:&<>\[\]]{1,50}+(?:\(\)\.\w{1,20})?!?\((?:\w{1,12}(?:: ?|=))?){1,3}"
+_SIGNED = r"""[\\"'`\]*\x1b]|\[[0-9]{0,4}\] ?=|[ \t]*+[:=>|,(?\r\n]|\t|%3d|&quot|</key| - | type="""
 _ANYTHING = rf"""(?={_SIGNED}| +(?:[^ ]{{0,40}}?(?:{_CHOSEN})|\\?["']|[a-z]{{20}}|string =)|{_SENTENCE}|{_FAR})"""
+_ANY_WORDS = rf"(?:{_ANYTHING}|(?={_SPOKEN}))"
 _TOKEN = r"[\w+/.~:-]"
 _LONG = (
     rf"(?=(?:\x1b\[[0-9;]*m|: ?str|[^a-z0-9]){{1,40}}+(?:(?:bearer|basic|token|b)\W{{1,3}})?"
     rf"(?:(?={_TOKEN}{{0,30}}[0-9]){_TOKEN}{{12}}|[a-z]{{20}})"
+    rf"""| [0-9]: {_TOKEN}{{20}}|[\\"']{{0,4}} ?:?[:=] ?{_CALL}b?\\?["'][^\s"']{{12}}"""
     rf"|{_SENTENCE}(?=[^\n]{{0,90}}?(?:[a-z0-9]{{10}}|:\n))|{_FAR})"
 )
 HINTS = {
@@ -36,7 +41,7 @@ HINTS = {
     "token": rf"token(?:(?<=[-_a-z]token){NAME_TAIL}{_ANYTHING}|{NAME_TAIL}{_LONG})",
     "secret": rf"secret{NAME_TAIL}{_ANYTHING}",
     "pass": (  # Alone, it is mostly a verb.
-        rf"pass(?:(?:wor[dt]|wd|phrase|code|(?<=[\w.-]pass)){NAME_TAIL}{_ANYTHING}"
+        rf"pass(?:(?:wor[dt]|wd|phrase|code|(?<=[\w.-]pass)){NAME_TAIL}{_ANY_WORDS}"
         r"""|(?=[\\"']{0,4} ?[:=][\\"' ]{0,9}+(?:\S{0,30}?[0-9!@#$%^&*]|[a-z]{12})| \S{0,30}?[a-z][0-9]))"""
     ),
     "pw": rf"pwd?{NAME_TAIL}{_ANYTHING}",
@@ -45,19 +50,20 @@ HINTS = {
     "cred": rf"cred(?:entials?|s){NAME_TAIL}{_LONG}",
     "_pat": rf"_pat(?![a-z0-9_]){_LONG}",
     "psk": rf"psk{NAME_TAIL}{_ANYTHING}",
-    "mnemonic": rf"mnemonic{NAME_TAIL}{_ANYTHING}",
+    "mnemonic": rf"mnemonic{NAME_TAIL}{_ANY_WORDS}",
+    "phrase": rf"phrase(?<!passphrase){NAME_TAIL}{_ANY_WORDS}",
 }
 
 _GAP = rf"(?:[ \t]|{COLOUR}){{0,40}}+"
 _LINE_BREAK = r"(?:\r?\n|(?:\\{1,2}r)?\\{1,2}n)"
 _BETWEEN = r"""(?:[\s"',:{+-]|\\[nr]?|(?<=\s)[0-9]{1,6}(?=[\t:→])){1,60}+"""
 _SIGN = (
-    rf"(?:{QUOTE}|&quot;|\*\*| [0-9](?=:))?\]?(?:"
+    rf"(?:{QUOTE}|&quot;|\*\*| [0-9](?=:)|\[[0-9]{{0,4}}(?=\]))?\]?(?:"
     rf"""(?P<listed>{_BETWEEN}(?:(?i:type|sensitive)(?: *=)?{_BETWEEN}\w{{1,20}}{_BETWEEN}){{0,2}}"""
     rf"(?i:(?:parameter)?value|default)(?:{QUOTE})?{_GAP}[:=]{_GAP})"
-    rf"|(?P<assigned>(?!:\n(?:\n|```|\S)){_GAP}(?:: [A-Za-z&][\w.\[\]]{{1,30}}(?: \| \w{{1,20}})? ?= ?"
-    rf"|:=|=>|\?=|(?:\|\||\?\?)=?(?= ['\"])|%3D|[:=](?![=:]))(?:\*\*)?{_GAP}(?:&quot;)?"
-    rf"(?:[|>]-?{_LINE_BREAK}[ \t]{{1,40}})?(?:(?:SecretStr|Secret|String|AzureKeyCredential)\()?)"
+    rf"|(?P<assigned>(?!:\n(?:\n|```|\S)){_GAP}(?:: (?:&'static )?[A-Za-z&][\w.\[\]]{{1,30}}(?: \| \w{{1,20}})? ?=(?![!#-&(-~]{{32}}) ?"
+    rf"|:=|=>|\?=|(?:\|\||\?\?)=?(?= ['\"])|%3D|[:=](?![=:])|=(?==[!#-&(-~]{{40}}))(?:(?<!=)\*\*)?{_GAP}(?:&quot;)?"
+    rf"(?:[|>]-?{_LINE_BREAK}[ \t]{{1,40}})?(?P<call>{_CALL}(?=[bu]?{QUOTE}))?)"
     r"|(?P<element>(?:(?: \w{1,20}=\"[^\"\n]{0,200}\"){0,3}>|</key>\s{0,40}<string>)(?:<!\[CDATA\[)?)"
     rf"|(?P<argument>(?:, ?|\()(?=b?{QUOTE}))"
     r"|(?P<told>(?: [\w@'(),/-]{1,30}+(?:\.[a-z][\w.]{0,30}+)?){0,7}?"
@@ -66,11 +72,24 @@ _SIGN = (
     r")"
 )
 _QUOTED = (
-    rf"[bfru]?(?P<quote>{QUOTE})(?:(?P=quote){{2}})?(?![\s),+;\]])"
+    rf"(?:[bfruLN@]|r#)?(?P<quote>{QUOTE})(?:(?P=quote){{2}})?(?!\s)"
     r"(?P<value>(?:(?!(?P=quote))(?:\\.|[^\x00-\x1f])){1,8192}+)(?:(?P=quote)|\Z)"
 )
 # A separator ends the value only if something else starts there, since passwords hold these marks too.
 _BARE = r"""(?:[^\x00-\x20\x7f-\xa0"'\\`&;,<]|[&;,<](?![\w. -]{1,40}=|[\s&"'\\/]|quot;|\Z))"""
+_CONVERSION = r"(?i)(?:secret|string|str|bytes?\]?|credential|from|some|encode)\($"
+_LOOKUP = (
+    r"(?i)env|get(?!bytes|decoder)|read|load|open|fetch|find|lookup|config|input|prompt|path|file|query|select|compile"
+)
+# A tool's own sentence may say much before it comes to the password.
+_ANNOUNCED = (
+    r"(?: [^\s:]{1,60}+(?<![.!?])){1,12}?"
+    r"(?:(?: is| to| =|:| [\w ]{1,40}\.\r?\n(?i:(?:new )?value):) {1,8}|:(?:\r?\n){1,2}[ \t]{0,16})"
+    r"""(?P<quote>["'`]?)(?P<value>[!-~]{8,128}?)(?P=quote)\.?(?=[\r\n]|\\n|\Z)"""
+)
+_PHRASE = (
+    r"[A-Za-z]{2,12}+(?:[ -][A-Za-z0-9]{1,12}+){2,23}+(?=[ \t]{0,40}(?:[\r\n#]|</|\\[nr]|\Z)|(?P<stop>[.,](?!\w)))"
+)
 _BARE_TOKEN = r"[\w+/.~:|%!@#$^*-]{1,4097}+={0,2}"
 
 
@@ -92,6 +111,8 @@ def assigned(text: str, end: int, judge: Judge) -> Iterator[Edit]:
         and qualifies(word := (lead.split() or [""])[-1].lstrip("*(\"'"))
     ):
         secrecy = min(judge(f"{word}_{name}"), Secrecy.MIXED)
+    elif name.lower() == "phrase" and lead.lower().endswith(("seed ", "recovery ", "secret ", "pass ", "mnemonic ")):
+        secrecy = judge("seed_phrase")
     elif secrecy is Secrecy.DENSE and name == "key" and lead.endswith(("?", "&")):
         secrecy = Secrecy.RANDOM
     if secrecy:
@@ -106,8 +127,60 @@ def value_after(text: str, end: int, secrecy: Secrecy, name: str, lead: str) -> 
     edit = _value(text, sign, secrecy, name, lead)
     if edit is None and sign.lastgroup == "told" and text[end] == " ":  # "password hunter2 to log in"
         edit = _value(text, regex("(?P<spaced> +)").match(text, end) or sign, secrecy, name, lead)
+    if edit is None and secrecy is Secrecy.ANY and name.lower() == "password":
+        edit = _announced(text, end)
     if edit:
         yield edit
+
+
+def _announced(text: str, end: int) -> Edit | None:
+    found = regex(_ANNOUNCED).match(text, end)
+    if found and values.is_strong(found["value"]) and not values.is_placeholder(found["value"]):
+        return Edit(*found.span("value"))
+    return None
+
+
+def _generated(text: str, start: int) -> Edit | None:
+    word = regex(r"[!#-&(-\[\]-~]{32,201}+").match(text, start)
+    return Edit(*word.span()) if word and values.is_generated(word[0]) else None
+
+
+def _opens_string(text: str, quoted: re.Match[str]) -> bool:
+    """In `"password: " + x + "!"` the quotation mark after the name closes a string, and code follows."""
+    value, start = quoted["value"], quoted.start()
+    if value[0] not in "),+;]" or values.is_generated(value):
+        return True
+    line = text[max(start - 200, 0) : start].rpartition("\n")[2]
+    return len(line) < 200 and not line.count(quoted["quote"]) % 2 and values.is_mixed(value)
+
+
+def _is_wrapped_secret(call: str, value: str) -> bool:
+    """A call may convert its argument, or look something up by it."""
+    if regex(_LOOKUP).search(call):
+        return False
+    is_converted = regex(_CONVERSION).search(call) and not regex(r"[a-z_.-]+").fullmatch(value[:200])
+    return bool(is_converted) or call in ("SecretStr(", "Secret(", "String(") or values.is_strong(value)
+
+
+def _is_owned(lead: str) -> bool:
+    """Whether the sentence is about one password, and not about passwords."""
+    return bool(regex(r"(?i)\b(?:my|our|wi-?fi|admin|vault|guest) $").search(lead))
+
+
+def _phrase(text: str, sign: re.Match[str], name: str, lead: str) -> Edit | None:
+    if sign.lastgroup not in ("assigned", "told", "element") or not (found := regex(_PHRASE).match(text, sign.end())):
+        return None
+    is_expected = name.lower().endswith(("phrase", "mnemonic", "psk"))
+    if not (is_expected or "pass" in name.lower()) or " " not in found[0]:
+        return None
+    is_setting = sign.lastgroup != "told" and not found["stop"]
+    if not (is_expected or (is_setting and found[0].islower()) or (sign[0] == " is " and _is_owned(lead))):
+        return None
+    if not is_setting and found[0].partition(" ")[0].endswith(("ed", "ly")):  # "the passphrase is checked against …"
+        return None
+    fewest = 3 if is_setting and (is_expected or is_variable(name)) else 4
+    is_wallet = is_expected and is_setting and regex(r"(?:[a-z]{3,8} ){11,23}[a-z]{3,8}").fullmatch(found[0])
+    return Edit(*found.span()) if is_wallet or values.is_phrase(found[0], fewest) else None
 
 
 def _value(text: str, sign: re.Match[str], secrecy: Secrecy, name: str, lead: str) -> Edit | None:
@@ -115,9 +188,13 @@ def _value(text: str, sign: re.Match[str], secrecy: Secrecy, name: str, lead: st
     if secrecy is Secrecy.ALL and not is_certain:
         return None
     if quoted := regex(_QUOTED).match(text, sign.end()):
-        value = quoted["value"]
+        value, call = quoted["value"], sign.groupdict().get("call")
+        if not _opens_string(text, quoted) or (call and not _is_wrapped_secret(call, value)):
+            return None
         is_statement = sign.lastgroup == "spaced" and (name == "PASSWORD" or name.startswith("--"))
         is_statement |= name == "password" and sign[0] in (" is ", " to ") and value.isalnum()
+        is_statement |= name == "password" and sign[0] == " " and lead.lower().endswith(("with ", "encrypted "))
+        is_statement |= sign.lastgroup == "told" and "secret" not in name.lower() and values.is_phrase(value, 3)
         level = min(secrecy, Secrecy.ANY if is_certain or is_statement else Secrecy.MIXED)
         if (
             values.is_example(value)
@@ -137,6 +214,9 @@ def _value(text: str, sign: re.Match[str], secrecy: Secrecy, name: str, lead: st
     quote = regex(QUOTE).match(sign[0]) if secrecy >= Secrecy.ANY and sign.lastgroup == "assigned" else None
     if quote and ":" in sign[0] and (number := regex(r"-?[0-9][0-9.]{0,60}(?!\w)").match(text, sign.end())):
         return Edit(*number.span(), f"{quote[0]}{MASK}{quote[0]}")  # so that JSON stays JSON
+    if secrecy is Secrecy.ANY and is_certain and sign[0] != "%3D" and not lead.endswith(("?", "&")):
+        if generated := _generated(text, sign.end()):
+            return generated
     edit = _bare(text, sign, secrecy, name, lead)
     is_cut = edit and edit.end - edit.start > _JUDGED - 8 and not text.startswith("&", edit.end)
     if edit and is_cut and (rest := regex(f"{_BARE}++").match(text, edit.end)):
@@ -154,8 +234,8 @@ def _bare(text: str, sign: re.Match[str], secrecy: Secrecy, name: str, lead: str
         if not sign[0].startswith(":") or values.is_placeholder(cookie[1]):
             return None
         return Edit(*(regex(r"""[^\r\n"'\\]++""").match(text, start) or cookie).span())
-    if secrecy is Secrecy.ANY and (phrase := regex(r"(?:[a-z]{3,8} ){11,23}[a-z]{3,8}(?![^\r\n])").match(text, start)):
-        return Edit(*phrase.span()) if name.lower().endswith("mnemonic") else None
+    if secrecy is Secrecy.ANY and (phrase := _phrase(text, sign, name, lead)):
+        return phrase
     if not (bare := regex(f"{_BARE}{{1,{_JUDGED}}}+" if secrecy >= Secrecy.HEADER else _BARE_TOKEN).match(text, start)):
         return None
     in_query = sign[0] == "=" and lead.endswith(("?", "&"))

@@ -12,22 +12,41 @@ from snapshotstore.records.masking.names import Secrecy
 from snapshotstore.records.masking.patterns import START, byte_regex
 from snapshotstore.records.masking.places import PLACES, at_place
 from snapshotstore.records.masking.private_keys import private_keys
-from snapshotstore.records.masking.tables import kubernetes_secrets
+from snapshotstore.records.masking.tables import inserted, kubernetes_secrets, web_keys
 
-_PARTS = tuple(part.encode() for part in dict.fromkeys((*assignments.HINTS, *PLACES)))
+# Hints for the rules that read a whole text.
+_WHOLE = {
+    "key": "key(?:(?<=private key)(?: block)? ?----|-file-[23]:)",
+    "secret": "secret(?<=kind: secret)",
+    "insert ": r"insert (?:\w{1,9} ){0,2}into ",
+    "kty": r"""kty[\\"' ]{0,5}:""",
+}
+_PARTS = tuple(part.encode() for part in dict.fromkeys((*assignments.HINTS, *PLACES, *_WHOLE)))
+_SIGNS = b"-_:=@(|bkwj"
+"""Most short texts lack most of these, which rules out the parts that need them."""
+_ALSO_NEEDED = {
+    b"jdbc:oracle": b"@",
+    b"sqlplus": b"@",
+    b"echo ": b"|",
+    b"ldap": b"-w",
+    b"connect": b"(",
+    b"insert ": b"(",
+    b"jwt.": b"(",
+    b"hmac": b"(",
+    b"new ": b"(",
+    b"openssl ": b"-k",
+    b"kty": b":",
+}
 _EQUALS, _AT = b"=@"
-_NEED_AT = (b"@tcp", b"jdbc:oracle", b"sqlplus")
-# The parts worth looking for, by whether the text has those two signs.
-_BY_SIGNS = [
-    [
-        tuple(part for part in _PARTS if (equals or _EQUALS not in part) and (at or part not in _NEED_AT))
-        for at in (0, 1)
-    ]
-    for equals in (0, 1)
-]
+_SHORT = 400
+_DOT = re.escape(".")
 _SHORTEST, _SHORTEST_KEY, _LONGEST_WORD = 8, 19, 64
-_PRIVATE_KEY = "key(?:(?<=private key)(?: block)? ?----|-file-[23]:)"
 _LOWER = bytes(range(256)).lower()
+
+
+@cache
+def _parts_without(signs: bytes) -> tuple[bytes, ...]:
+    return tuple(part for part in _PARTS if set(signs).isdisjoint(part + _ALSO_NEEDED.get(part, b"")))
 
 
 @cache
@@ -36,14 +55,15 @@ def _any_hint(part: bytes) -> Callable[[bytes, int], re.Match[bytes] | None]:
     name = part.decode()
     hints = [place.hint for place in PLACES.get(name, ())]
     hints += [assignments.HINTS[name]] if name in assignments.HINTS else []
-    hints += {"key": [_PRIVATE_KEY], "secret": ["secret(?<=kind: secret)"]}.get(name, [])
-    rests = "|".join(f"(?:{hint.removeprefix(name.replace('(', '[(]'))})" for hint in hints)
+    hints += [_WHOLE[name]] if name in _WHOLE else []
+    rests = "|".join(f"(?:{hint.removeprefix(name.replace('.', _DOT))})" for hint in hints)
     return byte_regex(f"{re.escape(name)}(?:{rests})").search
 
 
 class Finder:
     def __init__(self, judge: assignments.Judge, own_names: Iterable[str]) -> None:
         self._judge = judge
+        self._plain_runs: set[bytes] = set()
         words = [re.split("[-_]", name.lower()) for name in own_names]
         self._own_endings = {parts[-1] for parts in words}
         spelled = "|".join("[-_]?".join(map(re.escape, parts)) for parts in words)
@@ -54,10 +74,14 @@ class Finder:
         if len(text) >= _SHORTEST:
             data = text.encode("latin-1", "replace")  # one byte for each character, so that places carry over
             if len(data) >= _SHORTEST_KEY:
-                found = shapes.keys(text, data)
+                found = shapes.keys(text, data, self._plain_runs)
             if len(data) >= _LONGEST_WORD or not text.isidentifier():
                 lower = translate(data, _LOWER)
-                for part in filter(partial(contains, lower), _BY_SIGNS[_EQUALS in data][_AT in data]):
+                if len(data) < _SHORT:
+                    absent = _SIGNS.translate(None, lower)
+                else:
+                    absent = (b"" if _EQUALS in data else b"=") + (b"" if _AT in data else b"@")
+                for part in filter(partial(contains, lower), _parts_without(absent)):
                     if hit := _any_hint(part)(lower, find(lower, part)):
                         found += self._near(text, lower, part.decode(), hit.start())
         if self._own and any(map(text.lower().__contains__, self._own_endings)):
@@ -71,6 +95,10 @@ class Finder:
             yield from (Edit(*span) for span in private_keys(text))
         if part == "secret":
             yield from kubernetes_secrets(text)
+        elif part == "insert ":
+            yield from inserted(text, self._judge)
+        elif part == "kty":
+            yield from web_keys(text)
         if part in assignments.HINTS:
             search, place = byte_regex(assignments.HINTS[part]).search, first
             while name := search(lower, place):

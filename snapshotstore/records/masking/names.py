@@ -53,11 +53,11 @@ _SUFFIX_WORDS = (
 _SUFFIXES = word_set(_SUFFIX_WORDS)
 NAME_TAIL = rf"(?:[-_]?(?:{'|'.join(sorted(_SUFFIXES, key=len, reverse=True))}|[0-9]{{1,4}})){{0,2}}(?![a-z0-9_])"
 _BY_LAST_WORD = {
-    **dict.fromkeys(word_set("pass pwd pw pword passcode psk storepass keypass"), Secrecy.MIXED),
+    **dict.fromkeys(word_set("pass pwd pw pword passcode storepass keypass"), Secrecy.MIXED),
     **dict.fromkeys(word_set("authorization cookie"), Secrecy.HEADER),
     **dict.fromkeys(word_set("auth credential credentials creds pat jwt bearer sessionid sid"), Secrecy.RANDOM),
     **dict.fromkeys(word_set("secrets tokens cookies apikeys jsessionid phpsessid"), Secrecy.RANDOM),
-    **dict.fromkeys(word_set("mnemonic passwords sshpass"), Secrecy.ANY),
+    **dict.fromkeys(word_set("mnemonic passwords sshpass psk userpwd"), Secrecy.ANY),
 }
 _LONGEST = 128
 
@@ -69,6 +69,11 @@ def fold(name: str) -> str:
 def is_variable(name: str) -> bool:
     """Whether it is written as environment variables are."""
     return name[-3:].isupper() and ("_" in name or name.isupper())
+
+
+def names_login(name: str) -> bool:
+    """Whether a user and a password may stand under it together."""
+    return name.lower().endswith(("auth", "creds", "credential", "credentials"))
 
 
 def qualifies(word: str) -> bool:

@@ -28,6 +28,11 @@ _USER = r"""[\w.@%+$\\{}-]{0,100}+"""
 _STRING = rf"""{QUOTE}(?P<secret>[^\n"'\\]{{1,200}}+){QUOTE}"""
 _SIGNED = r"(?P<secret>[\w%+/~-]{12,2000}+=*)"
 _HOST = r"(?=[\w\[$<{(/-])"
+LOGIN = rf"[\w.@-]{{1,64}}+[:/](?!/)(?P<secret>{_PRINTABLE}{{6,200}}+)"
+"""A user and a password as one word."""
+_PAIR = rf"""(?:{QUOTE})? ?[:=] ?(?:{QUOTE})?(?!arn:|urn:){LOGIN}"""
+_PAIR_HINT = r"""[\\"']{0,4} ?[:=][\\"' ]{0,4}[\w.@-]{1,64}+[:/]"""
+_WORD = r"""(?:"[^"\n]{1,100}"|'[^'\n]{1,100}'|[^\s|&;]{1,200}+) {1,8}"""
 _URLS = (
     Place(
         r"://[^\s/@:]{0,100}+(?:@[^\s/@:]{1,100}+)?:[^\s@]{1,200}+@",
@@ -45,7 +50,8 @@ _URLS = (
 )
 _PASSWORD_PROGRAMS = (
     r"\b(?:sshpass|(?:docker|podman|helm|az|oc|cf|registry)\W{1,4}login|mongo(?:sh|dump|restore|export|import)?"
-    r"|mosquitto_\w+|twine|cqlsh|htpasswd)\b"
+    r"|mosquitto_\w+|twine|cqlsh|htpasswd|cypher-shell|useradd|usermod|rabbitmqadmin|couchbase-cli|skopeo|buildah"
+    r"|rdesktop|psexec|evil-winrm|(?:oras|nerdctl|crane)\W{1,4}login|unlock-keychain|create-keychain)\b"
 )
 _COMMANDS = (
     Place(r"-p(?<=[ \"']-p)[^\s\"']", rf"-p{_ARGUMENT}", after=r"\b(?:mysql\w*|mariadb[\w-]*|sshpass|7z)\b"),
@@ -58,13 +64,20 @@ _COMMANDS = (
     Place(r"-p(?<= -p)[\"']", rf"-p{_ARGUMENT}", after=r"\b(?:mysql\w*|mariadb[\w-]*)\b"),
 )
 PLACES: dict[str, tuple[Place, ...]] = {
-    "://": _URLS,
+    "://": (
+        *_URLS,
+        Place(
+            r"://[\w.:-]{1,100}+ [\w-]{3,40}+ \S{8}",
+            rf"://\S+ {_WORD}{_ARGUMENT}",
+            after=r"\bmc (?:alias set|config host add) ",
+        ),
+    ),
     "-p": _COMMANDS,
     "-u": (
         Place(
             r"-u(?:(?<=[ \"']-u)|(?<=-u)ser)[ =\"'\\]",
-            rf"-(?:[uU]|user)(?:{_NEXT}|=)(?:{QUOTE})?{_USER}[:%](?P<secret>{_PRINTABLE}{{1,200}}+)",
-            after=r"\b(?:curl|smbclient|rpcclient)\b",
+            rf"-(?:[uU]|user)(?:{_NEXT}|=)(?:{QUOTE})?{_USER}[:%,](?P<secret>{_PRINTABLE}{{1,200}}+)",
+            after=r"\b(?:curl|smbclient|rpcclient|lftp)\b",
         ),
         Place(r"-u(?<= -u) [\w-]{16}", r"-u (?P<secret>[\w-]{16,200}+):(?!\S)", Secrecy.RANDOM, r"\bcurl\b"),
     ),
@@ -74,6 +87,7 @@ PLACES: dict[str, tuple[Place, ...]] = {
             r"-a(?:uth)? [^\s:]{1,100}:", rf"-a(?:uth)? {_USER}:(?P<secret>{_PRINTABLE}{{1,200}}+)", after=r"\bhttps? "
         ),
     ),
+    "openssl ": (Place("openssl (?:enc|aes|des)", rf"openssl [^\n|]{{1,200}}? -[kK] {_ARGUMENT}"),),
     "ldap": (Place(r"ldap[a-z]{3,6} ", rf"ldap[a-z]+ [^\n]{{0,200}}?-w {_ARGUMENT}"),),
     "bearer": (
         Place(
@@ -90,8 +104,13 @@ PLACES: dict[str, tuple[Place, ...]] = {
     "identified ": (
         Place(
             "identified (?:by|with) ",
-            rf"(?i:identified (?:with \w{{1,40}} )?by) {_STRING}",
-            after=r"(?i)\b(?:user|grant|role)\b|@",
+            rf"(?<! is )(?i:identified (?:by(?: password)?|with \S{{1,40}} (?:by|as))) {_STRING}",
+            after=r"(?i)\b(?:user|grant|role)\b|@|^\s*$",
+        ),
+        Place(
+            "identified by ",
+            r"(?i:identified by) (?!(?i:password|random|values)\b)(?P<secret>[\w#$!@%^&*-]{4,100}+)",
+            after=r"(?i)\b(?:(?:create|alter) (?:user|role)|connect to) \S+ $|^ *GRANT ",
         ),
     ),
     "auth": (
@@ -100,6 +119,13 @@ PLACES: dict[str, tuple[Place, ...]] = {
             rf"(?i:auth)(?: ?= ?|: )?[(\[][^\n,()]{{1,100}}, ?(?:password=)?{_STRING}",
             Secrecy.MIXED,
         ),
+        Place(
+            r"auth[a-z_]{1,20}+(?:\.basic)?\(",
+            rf"(?i:auth(?:enticate|entication|provider|tokens\.basic))\([^\n,()]{{1,100}}, ?{_STRING}",
+            Secrecy.MIXED,
+        ),
+        Place(f"auth{_PAIR_HINT}", rf"(?i:auth){_PAIR}", Secrecy.MIXED),
+        Place(r"auth(?<=--auth) ", rf"auth (?:{QUOTE})?{LOGIN}", Secrecy.MIXED),
         Place(r"auth [^\s]{0,40}[0-9 ]", rf"AUTH (?:[a-z]{{1,30}} )?{_ARGUMENT}", Secrecy.MIXED),
     ),
     "login": (
@@ -111,8 +137,20 @@ PLACES: dict[str, tuple[Place, ...]] = {
             Secrecy.MIXED,
         ),
     ),
+    " in w": (
+        Place(
+            " in w(?:(?<=log in w)|(?<=sign in w))ith ",
+            rf"(?i: in with) {_USER}(?: / |[:/]| and ){_ARGUMENT}(?<![.,])",
+            Secrecy.MIXED,
+        ),
+    ),
     "cred": (
-        Place(r"cred(?:ential)?s?\(", rf"(?i:cred[a-z]*)\([^\n,()]{{1,100}}, ?{_STRING}", Secrecy.MIXED),
+        Place(f"cred(?:ential)?s?{_PAIR_HINT}", rf"(?i:cred[a-z]*){_PAIR}", Secrecy.MIXED),
+        Place(
+            r"cred(?:ential)?s?(?: ?= ?)?\(",
+            rf"(?i:cred[a-z]*)(?: ?= ?)?\([^\n,()]{{1,100}}, ?{_STRING}",
+            Secrecy.MIXED,
+        ),
         Place(
             r"cred(?:ential)?s\b",
             rf"(?i:cred[a-z]*)(?: [^\n:]{{1,40}}?)??(?: are:?|:) (?=\w)(?!\w+://){_USER}(?: / |[:/]){_ARGUMENT}",
@@ -128,10 +166,16 @@ PLACES: dict[str, tuple[Place, ...]] = {
     ),
     "pass": (
         Place(
-            r"passwd(?<=htpasswd) -",
-            rf"passwd -[a-zA-Z]{{0,4}}b[a-zA-Z]{{0,4}} (?:\S{{1,200}} ){{1,2}}{_ARGUMENT}",
+            r"passwd(?:(?<=htpasswd)|(?<=mosquitto_passwd)) -",
+            rf"passwd (?:-c )?-[a-zA-Z]{{0,4}}b[a-zA-Z]{{0,4}} (?:-\w )?(?:\S{{1,200}} ){{1,2}}{_ARGUMENT}",
             Secrecy.MIXED,
         ),
+        Place(r"passwd(?<=openssl passwd) ", rf"passwd (?:-salt \S+ |-\w+ ){{0,3}}+{_ARGUMENT}", Secrecy.MIXED),
+        Place(r"password_hash\(", rf"\w+\({_STRING}", Secrecy.MIXED),
+        Place(r"passwd(?<=chpasswd) <<<", rf"passwd <<< ?(?:{QUOTE})?{LOGIN}"),
+        Place(r"password(?<=change_password) ", rf"password {_WORD}{_ARGUMENT}", after="rabbitmqctl"),
+        Place(r"passphrase(?<=wpa_passphrase) ", rf"passphrase {_WORD}{_ARGUMENT}"),
+        Place(r"password(?<=-password) -", rf"password [^\n]{{0,200}}?-w {_ARGUMENT}", after=r"security add-"),
         Place(r"password(?:\\?[\"'])[^\n]{0,20}\)\.(?:fill|send_keys|type)\(", rf"[^\n]{{1,40}}?\)\.\w+\({_STRING}"),
     ),
     "basic ": (Place("basic [a-z0-9+/]{16}", r"Basic (?P<secret>[A-Za-z0-9+/]{16,2000}+={0,2})", Secrecy.RANDOM),),
@@ -143,7 +187,43 @@ PLACES: dict[str, tuple[Place, ...]] = {
         ),
     ),
     "code=": (Place("code=(?<=[?&]code=)", r"code=(?P<secret>[\w%+/-]{20,200}+=*)", Secrecy.DENSE),),
-    "getconnection(": (Place("getconnection[(]", rf"\w+\([^\n,]{{1,300}},[^\n,]{{1,100}}, ?{_STRING}", Secrecy.MIXED),),
+    "new ": (
+        Place(
+            r"new (?:pdo|mysqli|sequelize)\(",
+            rf"new \w+\([^\n,]{{1,300}},[^\n,]{{1,100}}, ?{_STRING}",
+            Secrecy.MIXED,
+        ),
+    ),
+    "connect": (
+        Place(
+            r"connect(?:ion)?\([^\n,]{1,300}+,[^\n,]{1,100}+, ?\\?[\"']",
+            rf"\w+\([^\n,]{{1,300}},[^\n,]{{1,100}}, ?{_STRING}",
+            Secrecy.MIXED,
+        ),
+    ),
+    "_user ": (Place(r"_user (?:(?<=add_user )|(?<=ate_user ))", rf"_user {_WORD}{_ARGUMENT}", after="rabbitmqctl"),),
+    "net use": (
+        Place(r"net user ", rf"net user {_WORD}(?![/*]){_ARGUMENT}", Secrecy.MIXED),
+        Place(r"net use ", rf"net use [^\n]{{1,200}}?/(?i:user):{_WORD}(?![/*]){_ARGUMENT}", Secrecy.MIXED),
+    ),
+    "jwt.": (
+        Place(
+            r"jwt\.(?:sign|verify|encode|decode)\(",
+            rf"(?i:jwt)\.\w+\((?:\{{[^\n}}]{{0,200}}\}}|[\w.]{{1,60}}), ?{_STRING}",
+            Secrecy.MIXED,
+        ),
+    ),
+    "key": (
+        Place(r"key(?:spec|for)\(", rf"Key(?:Spec|For)\({_STRING}", Secrecy.MIXED),
+        Place(r"keygen(?<=ssh-keygen) ", rf"keygen (?:[^\n|]{{0,200}}? )?-N (?!\"\"|''){_ARGUMENT}"),
+    ),
+    "hmac": (
+        Place(
+            r"hmac[\w.]{0,9}\(",
+            rf"(?i:hmac(?:[0-9]{{3}}|\.new)?)\((?:{QUOTE}(?i:sha|md)[0-9]{{1,3}}{QUOTE}, ?)?b?{_STRING}",
+            Secrecy.MIXED,
+        ),
+    ),
     "securestring": (Place("securestring ", rf"(?i:securestring (?:-string )?){_STRING}", Secrecy.MIXED),),
     "@tcp": (Place(r"@tcp\(", rf"\w:(?P<secret>{_PRINTABLE}{{1,100}})@tcp", behind=100),),
     "jdbc:oracle": (Place("jdbc:oracle", rf"jdbc:oracle:\w{{1,9}}:\w{{1,60}}/(?P<secret>{_PRINTABLE}{{1,100}})@"),),

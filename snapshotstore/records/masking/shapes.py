@@ -82,7 +82,7 @@ _WORD = r"[a-z]{1,18}+[0-9]{0,3}+|[0-9]{1,10}+|[A-Z]{1,12}+|" + _CAMEL_CASE
 _IDS = r"(?<!\.)(?!-?fc-)[0-9a-f-]++|(?:call|toolu|msg|chatcmpl)[-_][A-Za-z0-9]{20,40}+"
 # Most long runs are names in code, hashes or ids.
 _PLAIN = rf"(?!sk-|xox)(?:[-_]*+(?:(?:{_WORD})(?:[-_]++|\Z))*+|{_IDS})"
-_BEFORE, _LONGEST_RUN = 40, 400
+_BEFORE, _LONGEST_RUN, _REMEMBERED = 40, 400, 4096
 
 
 @cache
@@ -98,8 +98,8 @@ def _prefixes() -> re.Pattern[str]:
     return regex("|".join(f"{initial}(?:{'|'.join(rests)})" for initial, rests in by_initial.items()))
 
 
-def keys(text: str, data: bytes) -> list[Edit]:
-    """`data` is the text with one byte for each character."""
+def keys(text: str, data: bytes, plain_runs: set[bytes]) -> list[Edit]:
+    """`data` is the text with one byte for each character. `plain_runs` remembers the long names met so far."""
     shape = translate(data, _SHAPE)
     if (start := find(shape, _RUN)) < 0:
         return []
@@ -107,7 +107,14 @@ def keys(text: str, data: bytes) -> list[Edit]:
     while start >= 0:
         if (end := shape.find(32, start)) < 0:
             end = len(shape)
-        if end > done and not is_plain(data, start, end):
+        if end <= done or (run := data[start:end]) in plain_runs:
+            pass
+        elif is_plain(data, start, end):
+            if len(plain_runs) >= _REMEMBERED:
+                plain_runs.clear()
+            if len(run) < _LONGEST_RUN and run.strip(b"0123456789abcdef-"):  # hex after a dot may be part of a key
+                plain_runs.add(run)
+        else:
             low = max(start - _BEFORE, done) if data[start - 1] in b".~:/" else max(start, done)
             for span in _keys_around(text, low, end):
                 done = max(done, span[1])

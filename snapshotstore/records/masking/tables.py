@@ -1,14 +1,47 @@
-"""Secrets under a heading: a column of CSV, Markdown or what a database prints, and a Kubernetes Secret's data."""
+"""Secrets under a heading: a column of a table or an INSERT, a Kubernetes Secret's data, and a JSON Web Key's parts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from snapshotstore.records.masking.edits import Edit
 from snapshotstore.records.masking.names import Secrecy, secrecy_of
-from snapshotstore.records.masking.patterns import regex
-from snapshotstore.records.masking.values import is_code, is_secret
+from snapshotstore.records.masking.patterns import QUOTE, regex
+from snapshotstore.records.masking.values import is_code, is_example, is_secret
 
 _WIDEST = 1000
 _HEADING = r"""[ "]{0,40}+(?:[A-Za-z_#][\w .#()-]{0,40}+"? {0,40})?"""
+_INSERT = r"(?i)insert (?:\w{1,9} ){0,2}into [^\s(]{1,200}\s{0,40}\((?P<names>[^()]{1,2000})\)\s{0,40}values"
+_SQL_STRING = r"""'(?P<single>(?:[^'\n]|''){0,2000}+)'|"(?P<double>[^"\n]{0,2000}+)\""""
+_CELL = rf"""\s{{0,80}}(?:[NE]?(?:{_SQL_STRING})|\w{{1,40}}\((?:[^()]|\([^()]{{0,200}}\)){{0,400}}+\)|)[^,()'"]{{0,80}}+[,)]"""
+WEB_KEY_SECRETS = ("k", "d", "p", "q", "dp", "dq", "qi")
+_WEB_KEY_REACH = 4000
+
+
+def inserted(text: str, judge: Callable[[str], Secrecy]) -> Iterator[Edit]:
+    for statement in regex(_INSERT).finditer(text):
+        levels = [min(judge(name.strip('"`[] \t\r\n\\')), Secrecy.ANY) for name in statement["names"].split(",")]
+        place = statement.end()
+        while max(levels) >= Secrecy.RANDOM and (row := regex(r",?(?:\s|\\n){0,80}\(").match(text, place)):
+            place = row.end()
+            for level in levels:
+                if not (cell := regex(_CELL).match(text, place)):
+                    break
+                place = cell.end()
+                string = cell if cell.lastgroup else regex(_SQL_STRING).search(text, *cell.span())
+                if string and (group := string.lastgroup):
+                    if is_secret(level, string[group]) and not is_example(string[group]):
+                        yield Edit(*string.span(group))
+
+
+def web_keys(text: str) -> Iterator[Edit]:
+    """The private members of each object that has a `kty`."""
+    member = rf"\b(?:{'|'.join(WEB_KEY_SECRETS)})(?:{QUOTE})? ?: ?{QUOTE}([\w+/-]{{16,}}+=*)"
+    done = 0
+    for kind in regex(rf"\bkty(?:{QUOTE})? ?:").finditer(text):
+        if kind.start() >= done:
+            low, high = max(kind.start() - _WEB_KEY_REACH, done), kind.end() + _WEB_KEY_REACH
+            start, end = max(text.rfind("{", low, kind.start()), low), text.find("}", kind.end(), high)
+            done = high if end < 0 else end
+            yield from (Edit(*found.span(1)) for found in regex(member).finditer(text, start, done))
 
 
 def column_below(text: str, end: int, secrecy: Secrecy) -> Iterator[Edit]:

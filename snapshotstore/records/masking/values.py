@@ -27,6 +27,12 @@ _MESSAGE = (
     r"configured|match)|too (?:short|long|weak|common)|(?:the|your|a|an|new|forgot|reset|change|confirm|user's)"
     r" (?:\w+ )?(?:password|secret|key|token))\b"
 )
+_PROSE = word_set(
+    "the and for not but with from that this when then than you your our its are was were has have had will can may "
+    "use used uses using see only any all none same via per into before after about being been very too also still "
+    "now never always stored sent saved kept given passed shown needed ignored encrypted hashed entered read every "
+    "password passwords passphrase phrase secret key token user users default value file prompt here below above"
+)
 _WORD = (
     "secret|password|passwd|pass|pwd|key|token|api|test|dummy|fake|example|sample|your|my|some|old|new|here|foo|bar"
     "|access|refresh|auth|client|x|change|me|placeholder|mock|db|user|private|id|value"
@@ -58,7 +64,8 @@ def is_placeholder(value: str) -> bool:
     if not value.strip() or value.startswith(MASK) or value.lower().rstrip(".!") in _STATES:
         return True
     if regex(_PLACEHOLDER).fullmatch(value):
-        return not (value[0] in "{<$" and value.isascii() and value[1:].isalnum() and is_random(value[1:]))
+        is_chance = value[0] in "{<$" and value.isascii() and value[1:].isalnum() and is_random(value[1:])
+        return not (is_chance or is_generated(value))
     return " " in value and bool(regex(_MESSAGE).search(value, 0, 200))
 
 
@@ -92,6 +99,31 @@ def is_random(value: str) -> bool:
         return True
     odd_capitals = regex(r"[a-z][A-Z](?![a-z]{2})|[0-9][A-Za-z](?![a-z]{2})").findall(value)
     return len(odd_capitals) >= max(3, min(len(value) // 14, 8))
+
+
+def is_generated(value: str) -> bool:
+    """Long, random and strewn with punctuation, like Django's keys. Any part of it may look like code by chance."""
+    if not regex(r"[!#-&(-+0-9=@^_a-z-]{32,200}").fullmatch(value):
+        return False
+    marks = set(value) & set("!#$%&*@^(+)")
+    return len(marks) >= 2 and len(regex(r"[0-9]+|[!#%&*@^$+]").findall(value)) >= 7
+
+
+def is_strong(value: str) -> bool:
+    """So like a password that it is one even at some distance from its name."""
+    if len(value) < 8 or not is_mixed(value) or is_code(value):
+        return False
+    is_varied = regex(r"(?=.*[a-z]{2})(?=.*[A-Z])(?=.*[0-9])|.*\w(?:[!@#$%^&*]\w|!$)").match(value[:200])
+    return bool(is_varied) or is_random(value)
+
+
+def is_phrase(value: str, fewest: int) -> bool:
+    """Words picked at random, which lack the small words that hold a sentence together."""
+    words = value.lower().replace("-", " ").split()
+    if len(words) < fewest or not regex(r"[A-Za-z0-9 !-]+").fullmatch(value):
+        return False
+    # The word lists of wallets have a few such words too.
+    return sum(word in _PROSE or word in _STATES or len(word) < 3 for word in words) <= len(words) // 12 * 3
 
 
 def is_mixed(value: str) -> bool:
