@@ -69,18 +69,20 @@ class History:
                 parts: Parts = [[0, None]]
                 for message in messages[known:]:
                     parts.append(self._append(conversation, message))
-                conversations.remove(conversation)
                 break
         else:
             earlier = max(conversations, key=lambda known: known.likeness(messages), default=_Conversation())
             if earlier.likeness(messages):
                 conversations.remove(earlier)
             conversation = _Conversation()
+            conversations.insert(0, conversation)
+            del conversations[_CONVERSATIONS:]
             parts = self._edit(earlier, conversation, messages)
             base = earlier.step if any(isinstance(part, list) for part in parts) else 0
         conversation.step = step
-        conversations.insert(0, conversation)
-        del conversations[_CONVERSATIONS:]
+        if conversation is not conversations[0]:
+            conversations.remove(conversation)
+            conversations.insert(0, conversation)
         self._values.packer.flags |= conversation.flags
         return base, parts
 

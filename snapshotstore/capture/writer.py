@@ -17,6 +17,7 @@ from snapshotstore.storage.journal import JournalWriter
 
 log = logging.getLogger("snapshotstore")
 Fields = dict[str, Any]
+_MODEL_PARTS = frozenset(("messages", "tools", "response", "tokens", "unchanging", "continues"))
 _GAP = b'{"t":"gap"}'
 
 
@@ -67,7 +68,7 @@ class RunWriter:
             elif (growing := FIELDS.get(line["t"], "")) in fields:
                 fields = fields | {growing: self._lists.shared(fields[growing])}
             for name, value in fields.items():
-                if value is not None:
+                if value is not None and not (is_model and name in _MODEL_PARTS):
                     line[name] = packer.pack(value)
             if is_model:
                 _count_back(line, values.count)
@@ -95,27 +96,25 @@ class RunWriter:
             log.warning("a %s line holds a value past the size limits, which was described and not kept", line["t"])
 
     def _share_model_parts(self, line: Fields, fields: Fields) -> Fields:
-        rest = fields.copy()
-        messages, tools, response = rest.pop("messages", None), rest.pop("tools", None), rest.pop("response", None)
-        unchanging = rest.pop("unchanging", False)
+        messages, tools, response = fields.get("messages"), fields.get("tools"), fields.get("response")
+        usage, tokens = fields.get("usage"), fields.get("tokens")
         if tools is not None:
-            line["tools"] = {"$": self._values.share_tools(tools, unchanging)}
+            line["tools"] = {"$": self._values.share_tools(tools, fields.get("unchanging", False))}
         if messages is not None:
             if type(messages) is not list:
                 messages = list(messages) if isinstance(messages, list | tuple | deque) else [messages]
-            history, kept = self._history, rest.pop("continues", None)
+            history, kept = self._history, fields.get("continues")
             base, parts = history.extend(line["n"], kept, messages) if kept else history.describe(line["n"], messages)
             if base:
                 line["base"] = line["n"] - base
             line["messages"] = parts
         if response is not None:
             line["response"] = self._history.share_response(response)
-            if rest.get("usage") is None:
-                rest["usage"] = usage_of(response)
-        tokens = rest.pop("tokens", None)
-        if tokens := tokens or (None if rest.get("usage") is None else read_usage(rest["usage"])):
+            if usage is None and (usage := usage_of(response)) is not None:
+                fields = fields | {"usage": usage}
+        if tokens := tokens or (None if usage is None else read_usage(usage)):
             line["tokens"] = list(tokens)
-        return rest
+        return fields
 
     def close(self) -> None:
         with self._lock:
@@ -129,5 +128,7 @@ def _count_back(line: Fields, count: int) -> None:
     """Numbers counted back from the latest value make one call's line much like the next, and so compress."""
     if "response" in line:
         line["response"] -= count
-    if "messages" in line:
-        line["messages"] = [part - count if type(part) is int else part for part in line["messages"]]
+    if parts := line.get("messages"):
+        for index, part in enumerate(parts):
+            if type(part) is int:
+                parts[index] = part - count

@@ -20,9 +20,10 @@ class _Holding(Packer):
     """Masking the first piece of a key by itself would hide what the next pieces are."""
 
     def __init__(self, masker: Masker) -> None:
-        super().__init__(masker, str)
+        super().__init__(masker)
 
-    def _short_text(self, text: str) -> str:
+    def _text(self, text: str) -> str:
+        self._spend(len(text))
         return text
 
     def _bytes(self, data: bytes) -> Any:

@@ -76,14 +76,15 @@ class Packer:
     def __init__(self, masker: Masker, share_text: Callable[[str], Any] | None = None) -> None:
         masker.read_environment()
         self.masker, self.flags, self._concealer = masker, 0, Concealer(masker)
-        self._large_text = share_text or self.masked
+        self._share_text = share_text
         self._clean, self._clean_keys = masker.clean_texts, masker.clean_keys
         self._path: set[int] = set()
         self._containers = self._size = 0
 
     def pack(self, value: Any) -> Any:
         """Never raises for the value's sake: what cannot be kept is described instead."""
-        if type(value) is str and value in self._clean:
+        cls = type(value)
+        if (cls is str and value in self._clean) or cls is bool:
             return value
         self._containers = self._size = 0
         try:
@@ -96,6 +97,9 @@ class Packer:
         self._path.clear()
         return self._lossy(value, reason)
 
+    def stop_sharing(self) -> None:
+        self._share_text = None
+
     def masked(self, text: str) -> str:
         result = self.masker.text(text)
         if result is not text:
@@ -104,17 +108,15 @@ class Packer:
 
     def _walk(self, value: Any, depth: int) -> Any:
         cls = type(value)
-        if cls is str:
-            if len(value) >= LARGE_TEXT:
-                self._spend(len(value))
-                return self._large_text(value)
-            return value if value in self._clean else self._short_text(value)
-        if value is None or cls is bool:
-            return value
-        if cls is int:
-            return value if value.bit_length() < _MAX_DECIMAL_BITS else {"$": "int", "v": hex(value)}
-        if cls is float:
-            return value if isfinite(value) else {"$": "float", "v": repr(value)}
+        if cls is not dict:
+            if cls is str:
+                return value if len(value) < LARGE_TEXT and value in self._clean else self._text(value)
+            if value is None or cls is bool:
+                return value
+            if cls is int:
+                return value if value.bit_length() < _MAX_DECIMAL_BITS else {"$": "int", "v": hex(value)}
+            if cls is float:
+                return value if isfinite(value) else {"$": "float", "v": repr(value)}
         identity, path = id(value), self._path
         if identity in path:
             return self._lossy(value, "holds itself")
@@ -130,8 +132,10 @@ class Packer:
             packed, clean, clean_keys = {}, self._clean, self._clean_keys
             for key, item in value.items():
                 if key in clean_keys and type(key) is str:
-                    is_known = item is None or (type(item) is str and item in clean)
-                    packed[key] = item if is_known else self._walk(item, depth + 1)
+                    if type(item) is str:
+                        packed[key] = item if item in clean else self._text(item)
+                    else:
+                        packed[key] = item if item is None else self._walk(item, depth + 1)
                 elif key in VALUE_KEYS and type(key) is str:
                     packed[key] = self._field(
                         key, self._noted(item, self._concealer.beside(value, key, item)), depth + 1
@@ -158,7 +162,10 @@ class Packer:
         if self._size > MAX_VALUE_BYTES:
             raise LimitExceeded(f"larger than the limit of {MAX_VALUE_BYTES >> 20} MiB for one value")
 
-    def _short_text(self, text: str) -> str:
+    def _text(self, text: str) -> Any:
+        if len(text) >= LARGE_TEXT:
+            self._spend(len(text))
+            return (self._share_text or self.masked)(text)
         if (result := self.masker.text(text)) is text:
             _remember(self._clean, text)
         else:
@@ -221,7 +228,8 @@ class Packer:
     def _bytes(self, data: bytes) -> Any:
         """Shared like other large text, unless the letters happen to match a pattern."""
         text = b64encode(self.masked(data.decode("latin-1")).encode("latin-1")).decode()
-        return self._large_text(text) if len(text) >= LARGE_TEXT and self.masker.text(text) is text else text
+        share = self._share_text
+        return share(text) if share and len(text) >= LARGE_TEXT and self.masker.text(text) is text else text
 
     def _instance(self, value: Any, depth: int) -> Any:
         cls = type(value)

@@ -1,10 +1,11 @@
 """Runs the rules over a text. Searching for their literal parts first is many times as fast as running them all."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, partial
+from operator import contains
 
-from stringzilla import contains, find, translate
+from stringzilla import Str, find, translate
 
 from snapshotstore.records.masking import assignments, shapes
 from snapshotstore.records.masking.edits import Edit
@@ -38,7 +39,7 @@ _ALSO_NEEDED = {
     b"kty": b":",
 }
 _EQUALS, _AT = b"=@"
-_SHORT = 400
+_SHORT = 256
 _DOT = re.escape(".")
 _SHORTEST, _SHORTEST_KEY, _LONGEST_WORD = 8, 19, 64
 _LOWER = bytes(range(256)).lower()
@@ -50,14 +51,19 @@ def _parts_without(signs: bytes) -> tuple[bytes, ...]:
 
 
 @cache
-def _any_hint(part: bytes) -> Callable[[bytes, int], re.Match[bytes] | None]:
-    """All its hints start with the part, which lets the search skip from one occurrence to the next."""
+def _any_hint(part: bytes) -> re.Pattern[bytes]:
+    """All its hints start with the part, so they are tried only where it occurs."""
     name = part.decode()
     hints = [place.hint for place in PLACES.get(name, ())]
     hints += [assignments.HINTS[name]] if name in assignments.HINTS else []
     hints += [_WHOLE[name]] if name in _WHOLE else []
     rests = "|".join(f"(?:{hint.removeprefix(name.replace('.', _DOT))})" for hint in hints)
-    return byte_regex(f"{re.escape(name)}(?:{rests})").search
+    return byte_regex(f"{re.escape(name)}(?:{rests})")
+
+
+@cache
+def _place_hints(part: str) -> re.Pattern[bytes]:
+    return byte_regex("|".join(f"(?:{place.hint})" for place in PLACES[part]))
 
 
 class Finder:
@@ -81,9 +87,12 @@ class Finder:
                     absent = _SIGNS.translate(None, lower)
                 else:
                     absent = (b"" if _EQUALS in data else b"=") + (b"" if _AT in data else b"@")
-                for part in filter(partial(contains, lower), _parts_without(absent)):
-                    if hit := _any_hint(part)(lower, find(lower, part)):
-                        found += self._near(text, lower, part.decode(), hit.start())
+                for part in filter(partial(contains, Str(lower)), _parts_without(absent)):
+                    hint, place = _any_hint(part), find(lower, part)
+                    while place >= 0 and not hint.match(lower, place):
+                        place = find(lower, part, place + 1)
+                    if place >= 0:
+                        found += self._near(text, lower, part.decode(), place)
         if self._own and any(map(text.lower().__contains__, self._own_endings)):
             for name in self._own.finditer(text):
                 lead = text[max(name.start() - 1, 0) : name.start()]
@@ -91,7 +100,7 @@ class Finder:
         return found
 
     def _near(self, text: str, lower: bytes, part: str, first: int) -> Iterator[Edit]:
-        if part == "key" and (contains(lower, b"private key") or contains(lower, b"putty-user-key")):
+        if part == "key" and (find(lower, b"private key") >= 0 or find(lower, b"putty-user-key") >= 0):
             yield from (Edit(*span) for span in private_keys(text))
         if part == "secret":
             yield from kubernetes_secrets(text)
@@ -99,17 +108,20 @@ class Finder:
             yield from inserted(text, self._judge)
         elif part == "kty":
             yield from web_keys(text)
-        if part in assignments.HINTS:
-            search, place = byte_regex(assignments.HINTS[part]).search, first
-            while name := search(lower, place):
+        names = byte_regex(assignments.HINTS[part]).match if part in assignments.HINTS else None
+        rules, search = PLACES.get(part, ()), _any_hint(part.encode()).search
+        is_place = _place_hints(part).match if rules else None
+        # A long value is not read again for each name or hint inside it.
+        named_to, placed_to, start = 0, [0] * len(rules), first
+        while start >= 0:
+            if names and start >= named_to and (name := names(lower, start)):
                 edits = list(assignments.assigned(text, name.end(), self._judge))
-                # A long value is not read again for each name inside it.
                 is_long = len(edits) == 1 and edits[0].start - name.end() < _SHORTEST
-                place = edits[0].end if is_long else name.end()
+                named_to = edits[0].end if is_long else name.end()
                 yield from edits
-        for rule in PLACES.get(part, ()):
-            search, place = byte_regex(rule.hint).search, first
-            while hit := search(lower, place):
-                spans = list(at_place(text, hit.start(), rule))
-                place = max(spans[0][1] if spans else 0, hit.start() + 1)
-                yield from (Edit(*span) for span in spans)
+            for index, rule in enumerate(rules if is_place and is_place(lower, start) else ()):
+                if start >= placed_to[index] and byte_regex(rule.hint).match(lower, start):
+                    for span in at_place(text, start, rule):
+                        placed_to[index] = span[1]
+                        yield Edit(*span)
+            start = hit.start() if (hit := search(lower, start + 1)) else -1
