@@ -25,12 +25,13 @@ class _Conversation:
 
     def starts(self, messages: list[Any]) -> bool:
         """Lending it the new messages for the comparison saves copying the old ones."""
-        known = len(self.shadows)
-        if not unchanged(self.shadows[-1], messages[known - 1]):
+        shadows = self.shadows
+        known = len(shadows)
+        if not unchanged(shadows[-1], messages[known - 1]):
             return False
-        self.shadows += messages[known:]
-        same = unchanged(self.shadows, messages)
-        del self.shadows[known:]
+        shadows += messages[known:]
+        same = unchanged(shadows, messages)
+        del shadows[known:]
         return same
 
     def likeness(self, messages: list[Any]) -> int:

@@ -98,17 +98,19 @@ class SharedValues:
         if (reference := self._texts.get(text)) is None:
             opening = self.count < 4 and len(text) < _RECURRING_BYTES
             masked = self._recurring.masked_opening(text) if opening else self._recurring.masker.text(text)
-            number = self._add(self._text_line(masked), len(text), 0 if masked is text or masked == text else MASKED)
-            if len(masked) >= _GROWING_TEXT:
+            may_grow = len(masked) >= _GROWING_TEXT
+            line = self._growing_line(masked) if may_grow else dumps({"t": "data", "v": masked})
+            number = self._add(line, len(text), 0 if masked is text or masked == text else MASKED)
+            if may_grow:
                 self._by_opening[masked[:_OPENING]] = number, masked
             reference = self._texts[text] = {"$": number}
         if self.flags:
             self.packer.flags |= self.flags.get(reference["$"], 0)
         return reference
 
-    def _text_line(self, text: str) -> bytes:
+    def _growing_line(self, text: str) -> bytes:
         """Some agents keep their whole history in one prompt, so a text may continue an earlier one."""
-        if len(text) >= _GROWING_TEXT and (earlier := self._by_opening.get(text[:_OPENING])):
+        if earlier := self._by_opening.get(text[:_OPENING]):
             keep = _common_start(earlier[1], text)
             if keep >= _GROWING_TEXT // 2:
                 return dumps({"t": "data", "from": earlier[0], "keep": keep, "v": text[keep:]})

@@ -120,7 +120,7 @@ def assigned(text: str, end: int, judge: Judge) -> Iterator[Edit]:
 
 
 def value_after(text: str, end: int, secrecy: Secrecy, name: str, lead: str) -> Iterator[Edit]:
-    if secrecy >= Secrecy.RANDOM:
+    if secrecy >= Secrecy.RANDOM and text[end : end + 1] in '" ,|\t\r\n':
         yield from column_below(text, end, min(secrecy, Secrecy.MIXED))
     if not (sign := regex(_SIGN).match(text, end)):
         return

@@ -39,6 +39,8 @@ _ALSO_NEEDED = {
     b"kty": b":",
 }
 _EQUALS, _AT = b"=@"
+_RARE_SIGNS = ((b"=@", b"="), (b"@", b""))
+"""What a long text lacks, by whether it has those two."""
 _SHORT = 256
 _DOT = re.escape(".")
 _SHORTEST, _SHORTEST_KEY, _LONGEST_WORD = 8, 19, 64
@@ -77,19 +79,19 @@ class Finder:
 
     def edits(self, text: str) -> list[Edit]:
         found: list[Edit] = []
-        if len(text) >= _SHORTEST:
+        if (size := len(text)) >= _SHORTEST:
             data = text.encode("latin-1", "replace")  # one byte for each character, so that places carry over
-            if len(data) >= _SHORTEST_KEY:
+            if size >= _SHORTEST_KEY:
                 found = shapes.keys(text, data, self._plain_runs)
-            if len(data) >= _LONGEST_WORD or not text.isidentifier():
+            if size >= _LONGEST_WORD or not text.isidentifier():
                 lower = translate(data, _LOWER)
-                if len(data) < _SHORT:
+                if size < _SHORT:
                     absent = _SIGNS.translate(None, lower)
                 else:
-                    absent = (b"" if _EQUALS in data else b"=") + (b"" if _AT in data else b"@")
+                    absent = _RARE_SIGNS[_EQUALS in data][_AT in data]
                 for part in filter(partial(contains, Str(lower)), _parts_without(absent)):
-                    hint, place = _any_hint(part), find(lower, part)
-                    while place >= 0 and not hint.match(lower, place):
+                    hint, place = _any_hint(part).match, find(lower, part)
+                    while place >= 0 and not hint(lower, place):
                         place = find(lower, part, place + 1)
                     if place >= 0:
                         found += self._near(text, lower, part.decode(), place)
@@ -105,7 +107,7 @@ class Finder:
         if part == "secret":
             yield from kubernetes_secrets(text)
         elif part == "insert ":
-            yield from inserted(text, self._judge)
+            yield from inserted(text, first, self._judge)
         elif part == "kty":
             yield from web_keys(text)
         names = byte_regex(assignments.HINTS[part]).match if part in assignments.HINTS else None

@@ -74,15 +74,15 @@ _MARKED = (
     # Too long to occur by chance, so they count even in the middle of other letters.
     ("sk-", r"sk-(?:proj|svcacct|ant-[a-z]{3,5}[0-9]{2})-[\w-]{20,}+"),
 )
-_RUN = b"a" * 19
+_RUN = b" " + b"a" * 19
 """Every key holds that many letters, digits, dashes and underscores in a row."""
-_NEXT_RUN = b" " + _RUN  # quicker to find than one letter repeated
 _SHAPE = bytes(97 if chr(byte) in ascii_letters + digits + "_-" else 32 for byte in range(256))
+_SNAKE_CASE = r"[-_]*+(?:[a-z]{1,18}+[-_]++)*+[a-z]{0,18}+"
 _CAMEL_CASE = r"[a-z]{0,15}+(?:[A-Z][a-z]{1,15}+[0-9]{0,2}+(?=[A-Z][a-z]{2}|[-_]|\Z))++"
 _WORD = r"[a-z]{1,18}+[0-9]{0,3}+|[0-9]{1,10}+|[A-Z]{1,12}+|" + _CAMEL_CASE
 _IDS = r"(?<!\.)(?!-?fc-)[0-9a-f-]++|(?:call|toolu|msg|chatcmpl)[-_][A-Za-z0-9]{20,40}+"
 # Most long runs are names in code, hashes or ids.
-_PLAIN = rf"(?!sk-|xox)(?:{_IDS}|[-_]*+(?:(?:{_WORD})(?:[-_]++|\Z))*+)"
+_PLAIN = rf"(?!sk-|xox)(?:{_SNAKE_CASE}|(?P<id>{_IDS})|[-_]*+(?:(?:{_WORD})(?:[-_]++|\Z))*+)"
 _BEFORE, _LONGEST_RUN, _REMEMBERED = 40, 400, 4096
 
 
@@ -101,27 +101,23 @@ def _prefixes() -> re.Pattern[str]:
 
 def keys(text: str, data: bytes, plain_runs: set[bytes]) -> list[Edit]:
     """`data` is the text with one byte for each character. `plain_runs` remembers the long names met so far."""
-    shape = translate(data, _SHAPE)
-    if (start := find(shape, _RUN)) < 0:
-        return []
-    shape += b" "
-    done, found, is_plain = 0, [], byte_regex(_PLAIN).fullmatch
-    while start >= 0:
-        end = shape.find(32, start)
+    shape = translate(b" %b " % data, _SHAPE)  # so a run starts in `data` where its space is in `shape`
+    found: list[Edit] = []
+    done = end = 0
+    while (start := find(shape, _RUN, end)) >= 0:
+        end = shape.find(32, start + 1) - 1
         if (run := data[start:end]) in plain_runs or end <= done:
-            pass
-        elif is_plain(data, start, end):
+            continue
+        if plain := byte_regex(_PLAIN).fullmatch(data, start, end):
             if len(plain_runs) >= _REMEMBERED:
                 plain_runs.clear()
-            is_hex = run.strip(b"-") and not run.strip(b"0123456789abcdef-")  # after a dot it may be part of a key
-            if len(run) < _LONGEST_RUN and not is_hex:
+            if end - start < _LONGEST_RUN and not plain["id"]:
                 plain_runs.add(run)
-        else:
-            low = max(start - _BEFORE, done) if data[start - 1] in b".~:/" else max(start, done)
-            for span in _keys_around(text, low, end):
-                done = max(done, span[1])
-                found.append(Edit(*span))
-        start = find(shape, _NEXT_RUN, end) + 1 or -1
+            continue
+        low = max(start - _BEFORE, done) if data[start - 1] in b".~:/" else max(start, done)
+        for span in _keys_around(text, low, end):
+            done = max(done, span[1])
+            found.append(Edit(*span))
     return found
 
 

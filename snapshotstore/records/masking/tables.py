@@ -9,15 +9,15 @@ from snapshotstore.records.masking.values import is_code, is_example, is_secret
 
 _WIDEST = 1000
 _HEADING = r"""[ "]{0,40}+(?:[A-Za-z_#][\w .#()-]{0,40}+"? {0,40})?"""
-_INSERT = r"(?i)insert (?:\w{1,9} ){0,2}into [^\s(]{1,200}\s{0,40}\((?P<names>[^()]{1,2000})\)\s{0,40}values"
+_INSERT = r"[Ii](?i:nsert (?:\w{1,9} ){0,2}into [^\s(]{1,200}\s{0,40}\((?P<names>[^()]{1,2000})\)\s{0,40}values)"
 _SQL_STRING = r"""'(?P<single>(?:[^'\n]|''){0,2000}+)'|"(?P<double>[^"\n]{0,2000}+)\""""
 _CELL = rf"""\s{{0,80}}(?:[NE]?(?:{_SQL_STRING})|\w{{1,40}}\((?:[^()]|\([^()]{{0,200}}\)){{0,400}}+\)|)[^,()'"]{{0,80}}+[,)]"""
 WEB_KEY_SECRETS = ("k", "d", "p", "q", "dp", "dq", "qi")
 _WEB_KEY_REACH = 4000
 
 
-def inserted(text: str, judge: Callable[[str], Secrecy]) -> Iterator[Edit]:
-    for statement in regex(_INSERT).finditer(text):
+def inserted(text: str, start: int, judge: Callable[[str], Secrecy]) -> Iterator[Edit]:
+    for statement in regex(_INSERT).finditer(text, start):
         levels = [min(judge(name.strip('"`[] \t\r\n\\')), Secrecy.ANY) for name in statement["names"].split(",")]
         place = statement.end()
         while max(levels) >= Secrecy.RANDOM and (row := regex(r",?(?:\s|\\n){0,80}\(").match(text, place)):
