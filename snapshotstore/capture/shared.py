@@ -126,10 +126,12 @@ class SharedValues:
         """The value's number and its shadow."""
         packer = self.packer
         earlier, packer.flags = packer.flags, 0
-        data = dumps(packer.pack(value))
+        texts = packer.pack_texts(value) if type(value) is dict else None
+        data = dumps(texts or packer.pack(value))
         flags = packer.flags
         packer.flags |= earlier
-        return self._share_encoded(data, flags), UNKNOWN if flags & LOSSY or not shadowed else shadow(value)
+        copy = UNKNOWN if flags & LOSSY or not shadowed else value.copy() if texts else shadow(value)
+        return self._share_encoded(data, flags), copy
 
     def continue_list(self, earlier: int, keep: int, tail: Any) -> int:
         """A list that is the first `keep` items of an earlier one, then `tail`."""

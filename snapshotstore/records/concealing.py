@@ -55,9 +55,9 @@ class Concealer:
         name = name.lower()
         if name.endswith("auth") and type(item) in (list, tuple) and len(item) == 2:  # a user and a password
             return _rebuilt(item, [item[0], self._concealed(Secrecy.MIXED, item[1])])
-        if type(item) is str and names_login(name) and (login := regex(LOGIN).fullmatch(item)):
-            if not item.startswith(("arn:", "urn:")) and self._masker.conceals(Secrecy.MIXED, login["secret"]):
-                return MASK
+        login = regex(LOGIN).fullmatch(item) if type(item) is str and names_login(name) else None
+        if login and self._masker.conceals(Secrecy.MIXED, login["secret"]):
+            return MASK
         if type(item) is dict:
             return self._inside(name, secrecy, item)
         return item if name.endswith("tokens") and type(item) is list else self._concealed(secrecy, item)

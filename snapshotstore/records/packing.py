@@ -28,6 +28,8 @@ MAX_VALUE_BYTES = 256 * 2**20
 _MAX_DESCRIPTION = 10_000
 _MAX_DECIMAL_BITS = 8000  # Python refuses to print or parse much longer integers in base ten
 _REMEMBERED = 4096
+_FEW = 8
+_MODEST_TEXT = MAX_VALUE_BYTES // _FEW
 _SCALARS = {"decimal:Decimal": "decimal", "uuid:UUID": "uuid", "fractions:Fraction": "fraction"}
 
 
@@ -96,6 +98,18 @@ class Packer:
             reason = f"could not be read: {type(error).__name__}"
         self._path.clear()
         return self._lossy(value, reason)
+
+    def pack_texts(self, fields: dict[Any, Any]) -> dict[str, Any] | None:
+        """What `pack` gives for the commonest message, a few texts under harmless keys. None for any other dict."""
+        if len(fields) > _FEW:
+            return None
+        packed, self._size = fields.copy(), 0
+        for key, item in packed.items():
+            if type(item) is not str or type(key) is not str or key not in self._clean_keys or len(item) > _MODEST_TEXT:
+                return None
+            if item not in self._clean:
+                packed[key] = self._text(item)
+        return packed
 
     def stop_sharing(self) -> None:
         self._share_text = None

@@ -274,6 +274,13 @@ def test_no_line_of_a_private_key_is_kept(form, part):
     assert masked.count(MASK) == len(PEM[part]) - masked.count("PRIVATE KEY")
 
 
+def test_a_plain_message_packs_alike_by_either_way():
+    packer, message = Packer(Masker()), {"role": "user", "content": f"use {KEY}"}
+    assert packer.pack(message) == packer.pack_texts(message) == {"role": "user", "content": f"use {MASK}"}
+    assert message["content"].endswith(KEY)
+    assert packer.pack_texts({"role": "user", "password": CHOSEN}) is None
+
+
 def test_random_blobs_are_unchanged():
     assert set(changed_blobs(2).values()) == {0}
 

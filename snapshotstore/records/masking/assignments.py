@@ -20,8 +20,8 @@ _JUDGED = 128
 _FAR = r"""[\\"',:{ \t\r\n+-]{1,40}(?:value|type|sensitive|default)[\\"']{0,4} {0,20}[:=]"""
 _CHOSEN = r"[a-z][0-9]|[0-9][a-z!]|\w[!@#$%^&*_-][0-9]|\w[!@#$%^&*]\w|:\n"
 _SENTENCE = (
-    r" (?:\w{1,30} =(?= ) ?|is|was|to|as|for|of|on|in|i|we|you|has|will|should|here|below|(?:re)?set|changed|generated|updated"
-    r"|--?[a-z]+|\([^\n)]{1,30}\))\b"
+    r" (?:\w{1,30} =(?= ) ?|is|was|to|as|for|of|on|in|i|we|you|has|will|should|here|below"
+    r"|(?:re)?set|changed|generated|updated|--?[a-z]+|\([^\n)]{1,30}\))\b"
     rf"(?=[^\n]{{0,90}}?(?:{_CHOSEN}|\n(?:new )?value:))"
 )
 _SPOKEN = r""" (?:is|was|to):? (?:\\?["']|(?:[a-z]{3,12}[ -]){3})"""
@@ -61,7 +61,8 @@ _SIGN = (
     rf"(?:{QUOTE}|&quot;|\*\*| [0-9](?=:)|\[[0-9]{{0,4}}(?=\]))?\]?(?:"
     rf"""(?P<listed>{_BETWEEN}(?:(?i:type|sensitive)(?: *=)?{_BETWEEN}\w{{1,20}}{_BETWEEN}){{0,2}}"""
     rf"(?i:(?:parameter)?value|default)(?:{QUOTE})?{_GAP}[:=]{_GAP})"
-    rf"|(?P<assigned>(?!:\n(?:\n|```|\S)){_GAP}(?:: (?:&'static )?[A-Za-z&][\w.\[\]]{{1,30}}(?: \| \w{{1,20}})? ?=(?![!#-&(-~]{{32}}) ?"
+    rf"|(?P<assigned>(?!:\n(?:\n|```|\S)){_GAP}"
+    rf"(?:: (?:&'static )?[A-Za-z&][\w.\[\]]{{1,30}}(?: \| \w{{1,20}})? ?=(?![!#-&(-~]{{32}}) ?"
     rf"|:=|=>|\?=|(?:\|\||\?\?)=?(?= ['\"])|%3D|[:=](?![=:])|=(?==[!#-&(-~]{{40}}))(?:(?<!=)\*\*)?{_GAP}(?:&quot;)?"
     rf"(?:[|>]-?{_LINE_BREAK}[ \t]{{1,40}})?(?P<call>{_CALL}(?=[bu]?{QUOTE}))?)"
     r"|(?P<element>(?:(?: \w{1,20}=\"[^\"\n]{0,200}\"){0,3}>|</key>\s{0,40}<string>)(?:<!\[CDATA\[)?)"
@@ -214,9 +215,9 @@ def _value(text: str, sign: re.Match[str], secrecy: Secrecy, name: str, lead: st
     quote = regex(QUOTE).match(sign[0]) if secrecy >= Secrecy.ANY and sign.lastgroup == "assigned" else None
     if quote and ":" in sign[0] and (number := regex(r"-?[0-9][0-9.]{0,60}(?!\w)").match(text, sign.end())):
         return Edit(*number.span(), f"{quote[0]}{MASK}{quote[0]}")  # so that JSON stays JSON
-    if secrecy is Secrecy.ANY and is_certain and sign[0] != "%3D" and not lead.endswith(("?", "&")):
-        if generated := _generated(text, sign.end()):
-            return generated
+    in_query = sign[0] == "%3D" or lead.endswith(("?", "&"))
+    if secrecy is Secrecy.ANY and is_certain and not in_query and (generated := _generated(text, sign.end())):
+        return generated
     edit = _bare(text, sign, secrecy, name, lead)
     is_cut = edit and edit.end - edit.start > _JUDGED - 8 and not text.startswith("&", edit.end)
     if edit and is_cut and (rest := regex(f"{_BARE}++").match(text, edit.end)):

@@ -35,7 +35,6 @@ _ALSO_NEEDED = {
     b"jwt.": b"(",
     b"hmac": b"(",
     b"new ": b"(",
-    b"openssl ": b"-k",
     b"kty": b":",
 }
 _EQUALS, _AT = b"=@"
@@ -85,10 +84,7 @@ class Finder:
                 found = shapes.keys(text, data, self._plain_runs)
             if size >= _LONGEST_WORD or not text.isidentifier():
                 lower = translate(data, _LOWER)
-                if size < _SHORT:
-                    absent = _SIGNS.translate(None, lower)
-                else:
-                    absent = _RARE_SIGNS[_EQUALS in data][_AT in data]
+                absent = _SIGNS.translate(None, lower) if size < _SHORT else _RARE_SIGNS[_EQUALS in data][_AT in data]
                 for part in filter(partial(contains, Str(lower)), _parts_without(absent)):
                     hint, place = _any_hint(part).match, find(lower, part)
                     while place >= 0 and not hint(lower, place):

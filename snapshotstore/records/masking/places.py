@@ -28,9 +28,9 @@ _USER = r"""[\w.@%+$\\{}-]{0,100}+"""
 _STRING = rf"""{QUOTE}(?P<secret>[^\n"'\\]{{1,200}}+){QUOTE}"""
 _SIGNED = r"(?P<secret>[\w%+/~-]{12,2000}+=*)"
 _HOST = r"(?=[\w\[$<{(/-])"
-LOGIN = rf"[\w.@-]{{1,64}}+[:/](?!/)(?P<secret>{_PRINTABLE}{{6,200}}+)"
+LOGIN = rf"(?!arn:|urn:)[\w.@-]{{1,64}}+[:/](?!/)(?P<secret>{_PRINTABLE}{{6,200}}+)"
 """A user and a password as one word."""
-_PAIR = rf"""(?:{QUOTE})? ?[:=] ?(?:{QUOTE})?(?!arn:|urn:){LOGIN}"""
+_PAIR = rf"""(?:{QUOTE})? ?[:=] ?(?:{QUOTE})?{LOGIN}"""
 _PAIR_HINT = r"""[\\"']{0,4} ?[:=][\\"' ]{0,4}[\w.@-]{1,64}+[:/]"""
 _WORD = r"""(?:"[^"\n]{1,100}"|'[^'\n]{1,100}'|[^\s|&;]{1,200}+) {1,8}"""
 _URLS = (
@@ -82,12 +82,12 @@ PLACES: dict[str, tuple[Place, ...]] = {
         Place(r"-u(?<= -u) [\w-]{16}", r"-u (?P<secret>[\w-]{16,200}+):(?!\S)", Secrecy.RANDOM, r"\bcurl\b"),
     ),
     "-a": (
+        Place("-aes-?[12]", rf"-aes[^\n|]{{1,200}}? -[kK] {_ARGUMENT}", after=r"\bopenssl\b"),
         Place(r"-a(?<=[ \"']-a)[ \"'\\](?![-&|])", rf"-a{_NEXT}{_ARGUMENT}", after=r"\b(?:redis|valkey)-cli\b"),
         Place(
             r"-a(?:uth)? [^\s:]{1,100}:", rf"-a(?:uth)? {_USER}:(?P<secret>{_PRINTABLE}{{1,200}}+)", after=r"\bhttps? "
         ),
     ),
-    "openssl ": (Place("openssl (?:enc|aes|des)", rf"openssl [^\n|]{{1,200}}? -[kK] {_ARGUMENT}"),),
     "ldap": (Place(r"ldap[a-z]{3,6} ", rf"ldap[a-z]+ [^\n]{{0,200}}?-w {_ARGUMENT}"),),
     "bearer": (
         Place(

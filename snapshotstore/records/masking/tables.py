@@ -11,7 +11,8 @@ _WIDEST = 1000
 _HEADING = r"""[ "]{0,40}+(?:[A-Za-z_#][\w .#()-]{0,40}+"? {0,40})?"""
 _INSERT = r"[Ii](?i:nsert (?:\w{1,9} ){0,2}into [^\s(]{1,200}\s{0,40}\((?P<names>[^()]{1,2000})\)\s{0,40}values)"
 _SQL_STRING = r"""'(?P<single>(?:[^'\n]|''){0,2000}+)'|"(?P<double>[^"\n]{0,2000}+)\""""
-_CELL = rf"""\s{{0,80}}(?:[NE]?(?:{_SQL_STRING})|\w{{1,40}}\((?:[^()]|\([^()]{{0,200}}\)){{0,400}}+\)|)[^,()'"]{{0,80}}+[,)]"""
+_SQL_CALL = r"\w{1,40}\((?:[^()]|\([^()]{0,200}\)){0,400}+\)"
+_CELL = rf"""\s{{0,80}}(?:[NE]?(?:{_SQL_STRING})|{_SQL_CALL}|)[^,()'"]{{0,80}}+[,)]"""
 WEB_KEY_SECRETS = ("k", "d", "p", "q", "dp", "dq", "qi")
 _WEB_KEY_REACH = 4000
 
@@ -27,9 +28,9 @@ def inserted(text: str, start: int, judge: Callable[[str], Secrecy]) -> Iterator
                     break
                 place = cell.end()
                 string = cell if cell.lastgroup else regex(_SQL_STRING).search(text, *cell.span())
-                if string and (group := string.lastgroup):
-                    if is_secret(level, string[group]) and not is_example(string[group]):
-                        yield Edit(*string.span(group))
+                group = string.lastgroup if string else None
+                if string and group and is_secret(level, string[group]) and not is_example(string[group]):
+                    yield Edit(*string.span(group))
 
 
 def web_keys(text: str) -> Iterator[Edit]:
