@@ -168,6 +168,8 @@ STRUCTURES = [
 ]
 HARMLESS = [
     {"kty": "RSA", "n": RANDOM, "e": "AQAB"},
+    'password = password.encode("utf-8")\nAUTHORIZATION = istr("Proxy-Authorization")',
+    'urn:ietf:params:oauth:token-type:saml2 {"credential": "vaults/item_12"} Credential=ann/20240101/eu-west-1/s3',
     {"q": RANDOM, "name": "search", "k": 5},
     f'{{"kty": "EC", "x": "{RANDOM}"}}, {{"d": "{RANDOM}"}}',
     'password = os.getenv("Db2Password")\nsecret = vault.read("Prod/App2")\npassword = getpass("Pass#1")',

@@ -79,6 +79,7 @@ _QUOTED = (
 # A separator ends the value only if something else starts there, since passwords hold these marks too.
 _BARE = r"""(?:[^\x00-\x20\x7f-\xa0"'\\`&;,<]|[&;,<](?![\w. -]{1,40}=|[\s&"'\\/]|quot;|\Z))"""
 _CONVERSION = r"(?i)(?:secret|string|str|bytes?\]?|credential|from|some|encode)\($"
+_CHARSET = r"(?i)(?:utf|latin|iso|cp|ascii|windows|base)[-_]?[0-9-]{0,8}(?:le|be|sig|url)?"
 _LOOKUP = (
     r"(?i)env|get(?!bytes|decoder)|read|load|open|fetch|find|lookup|config|input|prompt|path|file|query|select|compile"
 )
@@ -157,9 +158,11 @@ def _opens_string(text: str, quoted: re.Match[str]) -> bool:
 
 def _is_wrapped_secret(call: str, value: str) -> bool:
     """A call may convert its argument, or look something up by it."""
-    if regex(_LOOKUP).search(call):
+    if regex(_LOOKUP).search(call) or regex(_CHARSET).fullmatch(value):
         return False
-    is_converted = regex(_CONVERSION).search(call) and not regex(r"[a-z_.-]+").fullmatch(value[:200])
+    is_converted = regex(_CONVERSION).search(call) and not regex(r"[a-z]+|[A-Za-z]+(?:[_.-][A-Za-z]+)+").fullmatch(
+        value[:200]
+    )
     return bool(is_converted) or call in ("SecretStr(", "Secret(", "String(") or values.is_strong(value)
 
 

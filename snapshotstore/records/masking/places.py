@@ -28,9 +28,11 @@ _USER = r"""[\w.@%+$\\{}-]{0,100}+"""
 _STRING = rf"""{QUOTE}(?P<secret>[^\n"'\\]{{1,200}}+){QUOTE}"""
 _SIGNED = r"(?P<secret>[\w%+/~-]{12,2000}+=*)"
 _HOST = r"(?=[\w\[$<{(/-])"
-LOGIN = rf"(?!arn:|urn:)[\w.@-]{{1,64}}+[:/](?!/)(?P<secret>{_PRINTABLE}{{6,200}}+)"
+LOGIN = (
+    rf"(?!arn:|urn:)[\w.@-]{{1,64}}+(?::(?!/)|/(?![\w.-]{{0,64}}/|[a-z]{{1,20}}_))(?P<secret>{_PRINTABLE}{{6,200}}+)"
+)
 """A user and a password as one word."""
-_PAIR = rf"""(?:{QUOTE})? ?[:=] ?(?:{QUOTE})?{LOGIN}"""
+_PAIR = rf"""(?!:\w)(?:{QUOTE})? ?[:=] ?(?:{QUOTE})?{LOGIN}"""
 _PAIR_HINT = r"""[\\"']{0,4} ?[:=][\\"' ]{0,4}[\w.@-]{1,64}+[:/]"""
 _WORD = r"""(?:"[^"\n]{1,100}"|'[^'\n]{1,100}'|[^\s|&;]{1,200}+) {1,8}"""
 _URLS = (
