@@ -23,14 +23,14 @@ if TYPE_CHECKING:
         SnapshotStoreError,
         StoreUnavailable,
     )
+    from snapshotstore.execution.fork import fork
+    from snapshotstore.execution.rerun import rerun
+    from snapshotstore.execution.results import ForkDiverged, UnwrappedTools
     from snapshotstore.jobs import start_scheduler
     from snapshotstore.records.snapshot import Snapshot
     from snapshotstore.records.summary import Summary
     from snapshotstore.records.unpacking import Lossy
     from snapshotstore.replay.cursor import Cursor
-    from snapshotstore.replay.fork import fork
-    from snapshotstore.replay.rerun import rerun
-    from snapshotstore.replay.rerun.results import ForkDiverged, UnwrappedTools
     from snapshotstore.store import Store
 
 # Each name is imported when it is first used, so that a program pays only for the parts that it needs.
@@ -41,7 +41,7 @@ _HOMES = {
     "DamagedSnapshot": "errors",
     "LogHandler": "capture.logs",
     "LoopDetected": "errors",
-    "ForkDiverged": "replay.rerun.results",
+    "ForkDiverged": "execution.results",
     "Lossy": "records.unpacking",
     "RecordingMiddleware": "capture.asgi",
     "Run": "capture.run",
@@ -55,15 +55,15 @@ _HOMES = {
     "Summary": "records.summary",
     "carry": "capture.threads",
     "child_environment": "capture.correlation",
-    "UnwrappedTools": "replay.rerun.results",
+    "UnwrappedTools": "execution.results",
     "current_run": "capture.run",
     "diff": "analysis.diff",
-    "fork": "replay.fork",
+    "fork": "execution.fork",
     "instrument": "capture.instrument",
     "model": "capture.wrappers",
     "recall": "capture.wrappers",
     "recorded": "capture.wrappers",
-    "rerun": "replay.rerun",
+    "rerun": "execution.rerun",
     "start_scheduler": "jobs",
     "tool": "capture.wrappers",
     "why": "analysis.why",

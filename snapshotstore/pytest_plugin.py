@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from snapshotstore.replay.rerun import RerunResult
+    from snapshotstore.execution.rerun import RerunResult
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def rerun_snapshot(request: pytest.FixtureRequest) -> Callable[..., RerunResult]
         from pathlib import Path
 
         from snapshotstore.cli.text import safe
-        from snapshotstore.replay.rerun import rerun
+        from snapshotstore.execution.rerun import rerun
 
         beside = request.path.parent / path
         result = rerun(None, beside if beside.exists() else Path(path), fn, **options)

@@ -14,10 +14,10 @@ from snapshotstore.cli.programs import ask
 from snapshotstore.cli.rerun import code_options, load_function, output_aside, pinned, report_of, require_code, tools_of
 from snapshotstore.cli.text import SHORT_ID, dim, one_line, plural, status, table, terminal_width
 from snapshotstore.errors import InvalidInput
+from snapshotstore.execution.fork import fork
+from snapshotstore.execution.forkable import forkability
 from snapshotstore.records.jsonio import to_data
 from snapshotstore.records.snapshot import Snapshot
-from snapshotstore.replay.fork import fork
-from snapshotstore.replay.forkable import forkability
 from snapshotstore.store import Store
 
 

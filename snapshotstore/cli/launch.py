@@ -128,9 +128,9 @@ def _same_lines(recorded: Any, text: str | None, store: Store) -> bool:
 
 def _replay(order: dict[str, Any]) -> None:
     from snapshotstore.cli.rerun import report_of, tools_of
-    from snapshotstore.replay.fork import fork
-    from snapshotstore.replay.rerun import rerun
-    from snapshotstore.replay.rerun.driving import wait_for_threads
+    from snapshotstore.execution.driving import wait_for_threads
+    from snapshotstore.execution.fork import fork
+    from snapshotstore.execution.rerun import rerun
 
     letter, is_rerun = Path(order["letter"]), order["action"] == "rerun"
     options, store = json.loads(letter.read_text()), Store(ephemeral=False)

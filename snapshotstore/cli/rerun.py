@@ -18,10 +18,10 @@ from snapshotstore.cli.common import F, json_option, print_json, with_store
 from snapshotstore.cli.programs import ask, tool_option
 from snapshotstore.cli.text import SHORT_ID, bold, dim, plural, safe
 from snapshotstore.errors import InvalidInput, SnapshotStoreError
+from snapshotstore.execution.compare import Comparer
+from snapshotstore.execution.driving import offline_environment
+from snapshotstore.execution.rerun import RerunResult, rerun
 from snapshotstore.records.jsonio import to_data
-from snapshotstore.replay.rerun import RerunResult, rerun
-from snapshotstore.replay.rerun.compare import Comparer
-from snapshotstore.replay.rerun.driving import offline_environment
 from snapshotstore.store import Store
 
 _OPTIONS = (

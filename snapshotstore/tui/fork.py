@@ -17,7 +17,7 @@ from textual.widgets import Input, Static, TextArea
 
 from snapshotstore.cli import text
 from snapshotstore.errors import InvalidInput
-from snapshotstore.replay.forkable import forkability
+from snapshotstore.execution.forkable import forkability
 from snapshotstore.replay.opened import OpenedRun
 from snapshotstore.tui.base import View
 

@@ -5,7 +5,7 @@ import pytest
 
 from snapshotstore import ForkDiverged, SnapshotExpired, current_run, fork, model, recall, recorded, rerun, tool
 from snapshotstore.errors import InvalidInput
-from snapshotstore.replay.forkable import forkability
+from snapshotstore.execution.forkable import forkability
 
 ran = []
 

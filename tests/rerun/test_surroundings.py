@@ -13,7 +13,7 @@ import pytest
 
 import snapshotstore
 from snapshotstore import fork, rerun
-from snapshotstore.replay.rerun.results import ForkDiverged
+from snapshotstore.execution.results import ForkDiverged
 from tests.rerun.provider import Reply
 
 VECTOR = {"object": "list", "model": "e", "data": [{"object": "embedding", "index": 0, "embedding": [0.5, 0.25]}]}

@@ -5,13 +5,13 @@ from typing import Any
 
 from snapshotstore.capture.code_version import detect_code_version
 from snapshotstore.errors import RecordedError
-from snapshotstore.replay.rerun.compare import Comparer, Ignore
-from snapshotstore.replay.rerun.driving import arguments_for, event_loop, perform
-from snapshotstore.replay.rerun.family import Reference, load_script, unwrapped_tools
-from snapshotstore.replay.rerun.guard import Allow
-from snapshotstore.replay.rerun.results import Divergence, RerunResult, RerunStopped, UnwrappedTools
-from snapshotstore.replay.rerun.script import Script
-from snapshotstore.replay.rerun.session import Ending, Session
+from snapshotstore.execution.compare import Comparer, Ignore
+from snapshotstore.execution.driving import arguments_for, event_loop, perform
+from snapshotstore.execution.family import Reference, load_script, unwrapped_tools
+from snapshotstore.execution.guard import Allow
+from snapshotstore.execution.results import Divergence, RerunResult, RerunStopped, UnwrappedTools
+from snapshotstore.execution.script import Script
+from snapshotstore.execution.session import Ending, Session
 from snapshotstore.store import Store
 
 __all__ = ["Divergence", "RerunResult", "UnwrappedTools", "rerun"]

@@ -13,17 +13,17 @@ from snapshotstore.capture.run import Run, enclosing_step
 from snapshotstore.capture.watchers import innermost
 from snapshotstore.capture.writer import Fields
 from snapshotstore.errors import InvalidInput
+from snapshotstore.execution.answers import replaced_answer
+from snapshotstore.execution.compare import Comparer, Ignore
+from snapshotstore.execution.driving import arguments_for, event_loop, perform
+from snapshotstore.execution.family import Reference, load_script, unwrapped_tools
+from snapshotstore.execution.forkable import forkability, outermost
+from snapshotstore.execution.guard import Allow
+from snapshotstore.execution.rerun import with_cause
+from snapshotstore.execution.results import Divergence, ForkDiverged, UnwrappedTools
+from snapshotstore.execution.script import Script, is_protocol
+from snapshotstore.execution.session import Performance, Session
 from snapshotstore.records.snapshot import Snapshot
-from snapshotstore.replay.forkable import forkability, outermost
-from snapshotstore.replay.rerun import with_cause
-from snapshotstore.replay.rerun.answers import replaced_answer
-from snapshotstore.replay.rerun.compare import Comparer, Ignore
-from snapshotstore.replay.rerun.driving import arguments_for, event_loop, perform
-from snapshotstore.replay.rerun.family import Reference, load_script, unwrapped_tools
-from snapshotstore.replay.rerun.guard import Allow
-from snapshotstore.replay.rerun.results import Divergence, ForkDiverged, UnwrappedTools
-from snapshotstore.replay.rerun.script import Script, is_protocol
-from snapshotstore.replay.rerun.session import Performance, Session
 from snapshotstore.store import Store
 
 KEEP: Any = object()

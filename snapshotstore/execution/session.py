@@ -12,11 +12,11 @@ from snapshotstore.capture.recorder import Recorder
 from snapshotstore.capture.run import Run, current_run, enclosing_step
 from snapshotstore.capture.writer import Fields
 from snapshotstore.errors import LoopDetected
-from snapshotstore.replay.rerun.answers import recorded_answer
-from snapshotstore.replay.rerun.compare import Comparer
-from snapshotstore.replay.rerun.guard import Allow, Guard, carries_run
-from snapshotstore.replay.rerun.results import Divergence, RefusedDuringRerun, RerunStopped
-from snapshotstore.replay.rerun.script import COMPARED, Key, Script, is_protocol
+from snapshotstore.execution.answers import recorded_answer
+from snapshotstore.execution.compare import Comparer
+from snapshotstore.execution.guard import Allow, Guard, carries_run
+from snapshotstore.execution.results import Divergence, RefusedDuringRerun, RerunStopped
+from snapshotstore.execution.script import COMPARED, Key, Script, is_protocol
 
 
 class Ending(NamedTuple):

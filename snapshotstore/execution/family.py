@@ -7,9 +7,9 @@ from pathlib import Path
 
 from snapshotstore.config_loading import find_home, load_config
 from snapshotstore.errors import InvalidInput, RunNotFound, SnapshotStoreError
+from snapshotstore.execution.compare import Comparer, Ignore
+from snapshotstore.execution.script import Script
 from snapshotstore.records.snapshot import Snapshot
-from snapshotstore.replay.rerun.compare import Comparer, Ignore
-from snapshotstore.replay.rerun.script import Script
 from snapshotstore.storage.codec import StoredObject
 from snapshotstore.storage.reading import open_snapshot_file
 from snapshotstore.store import Store

@@ -6,11 +6,11 @@ from typing import Any, NoReturn
 from snapshotstore.capture.directing import Answer
 from snapshotstore.capture.watchers import RESULT_FIELDS
 from snapshotstore.errors import RecordedError
+from snapshotstore.execution.script import hook_of, was_cancelled
 from snapshotstore.providers.synthesis import reply_body, reply_events
 from snapshotstore.providers.wire import APIS, encode_events, with_usage
 from snapshotstore.records.jsonio import dumps, to_json
 from snapshotstore.records.snapshot import Snapshot
-from snapshotstore.replay.rerun.script import hook_of, was_cancelled
 
 _GRACE_SECONDS = 2.0
 _JSON, _SSE = "application/json", "text/event-stream"

@@ -29,7 +29,7 @@ _NEVER_EXEMPT = ("snapshotstore.retention.marks.", "snapshotstore.retention.eras
 def _calling_modules() -> Iterator[str]:
     """From the caller outwards, as far as where the rerun began."""
     frame: FrameType | None = sys._getframe()
-    while frame and (name := f"{frame.f_globals.get('__name__')}.") != "snapshotstore.replay.rerun.driving.":
+    while frame and (name := f"{frame.f_globals.get('__name__')}.") != "snapshotstore.execution.driving.":
         yield name
         frame = frame.f_back
 

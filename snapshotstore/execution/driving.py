@@ -16,9 +16,9 @@ from typing import Any
 from snapshotstore.capture.instrument import install
 from snapshotstore.capture.run import current_run, set_process_run
 from snapshotstore.errors import InvalidInput
+from snapshotstore.execution.guard import guarding
+from snapshotstore.execution.session import Session
 from snapshotstore.records.snapshot import Snapshot
-from snapshotstore.replay.rerun.guard import guarding
-from snapshotstore.replay.rerun.session import Session
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 _one_at_a_time = threading.Lock()

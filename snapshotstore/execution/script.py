@@ -7,10 +7,10 @@ from typing import Any
 
 from snapshotstore.capture.writer import Fields
 from snapshotstore.errors import InvalidInput
+from snapshotstore.execution.compare import ABSENT, Comparer, Difference
+from snapshotstore.execution.results import Divergence, Kind
 from snapshotstore.records.snapshot import Snapshot
 from snapshotstore.records.unpacking import Lossy
-from snapshotstore.replay.rerun.compare import ABSENT, Comparer, Difference
-from snapshotstore.replay.rerun.results import Divergence, Kind
 
 COMPARED = ("model", "tool", "value", "decision", "memory_read", "memory_write")
 Key = tuple[str, str]
