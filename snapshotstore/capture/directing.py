@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import AsyncIterator, Callable, Generator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Protocol
 
@@ -106,6 +107,20 @@ async def _sleep(seconds: float) -> None:
     await asyncio.sleep(seconds)
 
 
+@dataclass
+class Permit:
+    """What a call that a fork runs live may do, until it ends."""
+
+    kinds: tuple[str, ...]
+    for_model: bool = False
+
+
+class Running(Protocol):
+    """A call that is to run, on the director's terms."""
+
+    def around(self, function: Callable[..., Any], form: Form) -> Callable[..., Any]: ...
+
+
 class Director(Protocol):
     """Set on the runs of a rerun or a fork."""
 
@@ -121,8 +136,14 @@ class Director(Protocol):
     def records(self) -> bool:
         """Whether this is a fork, which makes a new run and will go live."""
 
-    def answer(self, run: Run, kind: str, fields: dict[str, Any]) -> Answer | None:
-        """None lets the call run. Raises if it is neither in the record nor allowed to run."""
+    def answer(self, run: Run, kind: str, fields: dict[str, Any]) -> Answer | Running | None:
+        """None lets the call run under the guard. Raises if it is neither in the record nor allowed to run."""
+
+    def connecting(self) -> AbstractContextManager[Any]:
+        """Entered while a fork sends a live request to a model."""
+
+    def starting_server(self) -> AbstractContextManager[Any]:
+        """Entered while a fork starts a server of tools, which it may need."""
 
     def other_model(self) -> str | None:
         """The model that a live call is to use in place of its own."""

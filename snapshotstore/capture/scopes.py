@@ -14,6 +14,7 @@ from types import CodeType, FrameType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from snapshotstore.capture.directing import Permit
     from snapshotstore.capture.run import OpenStep, Run
 
 _GENERATOR = CO_GENERATOR | CO_ASYNC_GENERATOR
@@ -57,6 +58,7 @@ class Scope:
 OUTSIDE = Scope(None)
 _in_context: ContextVar[Scope] = ContextVar("snapshotstore.scope", default=OUTSIDE)
 wrapped_call: ContextVar[OpenStep | None] = ContextVar("snapshotstore.step", default=None)
+permit: ContextVar[Permit | None] = ContextVar("snapshotstore.permit", default=None)
 _by_frame: dict[FrameType, list[Scope]] = {}
 stack_bottoms: set[CodeType] = set()
 """Below these, as below an event loop's dispatcher, the stack is no longer the caller's own."""

@@ -20,16 +20,17 @@ POOL_METHODS = ("apply_async", "map", "map_async", "starmap", "starmap_async", "
 
 
 def _call_in(
-    scope: scopes.Scope, step: Any, framed: bool, function: Callable[..., R], /, *args: Any, **kwargs: Any
+    scope: scopes.Scope, call: tuple[Any, Any], framed: bool, function: Callable[..., R], /, *args: Any, **kwargs: Any
 ) -> R:
     """A generator's run is tied to this frame too, since `function` may switch to a context that never had it."""
     entered = [scopes.resume(scope, sys._getframe())] if framed else []
     entered.append(scopes.resume(scope))
-    token = scopes.wrapped_call.set(step)
+    step, permit = scopes.wrapped_call.set(call[0]), scopes.permit.set(call[1])
     try:
         return function(*args, **kwargs)
     finally:
-        scopes.wrapped_call.reset(token)
+        scopes.wrapped_call.reset(step)
+        scopes.permit.reset(permit)
         for each in reversed(entered):
             each.leave()
 
@@ -40,8 +41,8 @@ def carry(function: Callable[P, R]) -> Callable[P, R]:
     The application's own context variables are left as Python has them.
     """
     framed = scopes.framed_scope()
-    scope = framed or scopes.innermost_scope()
-    return functools.partial(_call_in, scope, scopes.wrapped_call.get(), framed is not None, function)
+    scope, call = framed or scopes.innermost_scope(), (scopes.wrapped_call.get(), scopes.permit.get())
+    return functools.partial(_call_in, scope, call, framed is not None, function)
 
 
 @functools.cache
@@ -69,7 +70,7 @@ def _follow_executors() -> None:
         if type(self).__name__ == "InterpreterPoolExecutor":  # a subclass, whose tasks are pickled
             return original(self, function, *args, **kwargs)
         if getattr(sys.flags, "thread_inherit_context", False):  # a worker started here must not inherit the run
-            return _call_in(scopes.OUTSIDE, None, False, original, self, carry(function), *args, **kwargs)
+            return _call_in(scopes.OUTSIDE, (None, None), False, original, self, carry(function), *args, **kwargs)
         return original(self, carry(function), *args, **kwargs)
 
     ThreadPoolExecutor.submit = submit  # type: ignore[method-assign,assignment]

@@ -115,6 +115,10 @@ def locks_held() -> int:
     return len(_held)
 
 
+def descriptors_held() -> set[int]:
+    return {file.fd for file in list(_held)}
+
+
 def is_locked(fd: int) -> bool:
     try:
         fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)

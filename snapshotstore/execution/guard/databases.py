@@ -1,0 +1,138 @@
+"""SQLite writes from C, so each connection is given an authorizer, which hears of every statement that would."""
+
+import contextlib
+import hashlib
+import os
+import sqlite3
+import tempfile
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from snapshotstore.execution.guard.rules import Guard, guard_in_force
+from snapshotstore.execution.results import RefusedDuringRerun, RerunStopped
+from snapshotstore.own_work import own_work
+
+_LARGEST_COPY = 2**30
+_CREATING = (sqlite3.SQLITE_CREATE_TABLE, sqlite3.SQLITE_CREATE_INDEX, sqlite3.SQLITE_CREATE_VIEW)
+_CHANGING = (
+    *(sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE, sqlite3.SQLITE_ALTER_TABLE, *_CREATING),
+    *(sqlite3.SQLITE_CREATE_TRIGGER, sqlite3.SQLITE_CREATE_VTABLE, sqlite3.SQLITE_DROP_VTABLE),
+    *(sqlite3.SQLITE_DROP_TABLE, sqlite3.SQLITE_DROP_INDEX, sqlite3.SQLITE_DROP_VIEW, sqlite3.SQLITE_DROP_TRIGGER),
+    sqlite3.SQLITE_ANALYZE,
+)
+_STORED_PRAGMAS = ("user_version", "application_id", "schema_version")
+_connect = sqlite3.connect
+_through_us = ContextVar("snapshotstore.connecting", default=False)
+
+
+class _Seen:
+    new_connections = True
+
+
+def note_connection() -> None:
+    _Seen.new_connections = True
+
+
+def take_news() -> bool:
+    """Whether a connection has been made since this was last asked."""
+    news, _Seen.new_connections = _Seen.new_connections, False
+    return news
+
+
+def _file_of(name: Any) -> str:
+    """Empty for a database in memory, or one that is opened read-only."""
+    path = os.fsdecode(name)
+    if path.startswith("file:"):
+        address = urlsplit(path)
+        path = "" if {"mode=ro", "mode=memory"} & set(address.query.split("&")) else unquote(address.path)
+    return "" if path in ("", ":memory:") else os.path.realpath(path)
+
+
+def opening(guard: Guard, name: Any) -> None:
+    """One that did not come through `sqlite3.connect` gets no authorizer, and so may only be read-only."""
+    if (path := _file_of(name)) and not (_through_us.get() and os.path.exists(path)):
+        guard.write(path, "open the database")
+
+
+class _Authorizer:
+    def __init__(self, connection: sqlite3.Connection, real: str | None) -> None:
+        cursor = sqlite3.Cursor(connection)  # without the application's row factory
+        self._files = {_text(name): _text(file) for _, name, file in cursor.execute("PRAGMA database_list")}
+        self._files |= {"main": real} if real else {}
+        self._existing = {_text(name) for (name,) in cursor.execute("SELECT name FROM sqlite_master")}
+        self._is_copy = real is not None
+
+    def __call__(self, action: int, first: str | None, second: str | None, database: str | None, _: str | None) -> int:
+        if action not in (*_CHANGING, sqlite3.SQLITE_ATTACH, sqlite3.SQLITE_PRAGMA) or not (guard := guard_in_force()):
+            return sqlite3.SQLITE_OK
+        if action == sqlite3.SQLITE_ATTACH:
+            file = _file_of(first) if first is not None else "a database that a parameter names"
+        else:
+            file = self._files.get((first if action == sqlite3.SQLITE_ALTER_TABLE else database) or "main", "")
+        if not file or guard.allowances.path(file) or guard.permits("write") or (self._is_copy and guard.is_starting):
+            self._existing |= {first or ""} if action in _CREATING else set()
+            return sqlite3.SQLITE_OK
+        if action == sqlite3.SQLITE_PRAGMA and (second is None or first not in _STORED_PRAGMAS):
+            return sqlite3.SQLITE_IGNORE if first == "journal_mode" and not self._is_copy else sqlite3.SQLITE_OK
+        # The schema's own table changes only along with an action that is asked about too.
+        if first == "sqlite_master" or (action in _CREATING and first in self._existing):
+            return sqlite3.SQLITE_OK
+        with contextlib.suppress(RerunStopped, RefusedDuringRerun):  # it stands, though SQLite raises its own error
+            guard.write(file, "write the database")
+        return sqlite3.SQLITE_DENY
+
+
+def _text(value: str | bytes) -> str:
+    return os.fsdecode(value)
+
+
+def watch(guard: Guard, connection: sqlite3.Connection, real: str | None = None) -> bool:
+    """Statements that it has cached are then prepared, and so asked about, again. False if it needs no watching."""
+    try:
+        connection.set_authorizer(None)
+        authorizer = _Authorizer(connection, real)
+        if "snapstore_version" in authorizer._existing:  # a catalog
+            return False
+        connection.set_authorizer(authorizer)
+    except sqlite3.Error as error:
+        if "closed" in str(error):
+            return False
+        if "thread" not in str(error):  # that thread's work alone can use it, and is never the code's own
+            guard.unwatched.append(f"what was done with an SQLite connection that could not be watched: {error}")
+    return True
+
+
+@own_work
+def _private_copy(path: str) -> str:
+    """A start-up may migrate its database, and even to read one in WAL mode is to write beside it."""
+    copy = os.path.join(tempfile.gettempdir(), hashlib.sha256(os.fsencode(path)).hexdigest()[:16] + ".db")
+    if os.path.exists(path) and not os.path.exists(copy):
+        how = "mode=ro" if os.path.exists(path + "-wal") or os.path.exists(path + "-journal") else "immutable=1"
+        source = _connect(f"{Path(path).as_uri()}?{how}", uri=True)
+        with contextlib.closing(source), contextlib.closing(_connect(copy)) as target:
+            source.backup(target)
+    return copy
+
+
+def _guarded_connect(database: Any, *args: Any, **kwargs: Any) -> Any:
+    if (guard := guard_in_force()) is None:
+        return _connect(database, *args, **kwargs)
+    path, real = _file_of(database), None
+    if path and guard.copies_databases and not guard.allowances.path(path):
+        if os.path.exists(path) and os.path.getsize(path) > _LARGEST_COPY:
+            database, kwargs = f"{Path(path).as_uri()}?mode=ro", kwargs | {"uri": True}
+        else:
+            database, real = _private_copy(path), path
+    token = _through_us.set(True)
+    try:
+        connection = _connect(database, *args, **kwargs)
+    finally:
+        _through_us.reset(token)
+    watch(guard, connection, real)
+    return connection
+
+
+def install() -> None:
+    sqlite3.connect = sqlite3.dbapi2.connect = _guarded_connect

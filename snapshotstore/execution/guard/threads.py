@@ -1,0 +1,106 @@
+"""Keeps work that the code hands to another thread under its guard, however late that work runs."""
+
+import functools
+import logging
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+from typing import Any
+
+from snapshotstore.capture import scopes
+from snapshotstore.capture.run import current_run
+from snapshotstore.capture.threads import carry, follow_thread_pools
+from snapshotstore.execution.guard.rules import Guard, checked, guard_in_force
+from snapshotstore.records.objects import is_application_code
+
+_followed = ContextVar("snapshotstore.followed", default=False)
+_working = threading.local()
+
+
+def carries_run() -> bool:
+    """Whether the caller was handed its run, as it would have been while it was recorded."""
+    return scopes.innermost_scope().run is not None and not _followed.get()
+
+
+def in_bystander(guard: Guard) -> bool:
+    return not carries_run() and threading.current_thread() in guard.bystanders
+
+
+def _starting(guard: Guard, thread: threading.Thread) -> None:
+    if in_bystander(guard):
+        guard.bystanders.add(thread)
+        return
+    run, scope = thread.run, scopes.Scope(current_run())
+
+    def run_followed() -> None:
+        scopes.resume(scope)
+        _followed.set(True)
+        run()
+
+    target = getattr(thread, "_target", None) or type(thread).run
+    if isinstance(target, functools.partial) or is_application_code(getattr(target, "__module__", None)):
+        guard.started.append(thread)
+    thread.run = carry(run_followed)  # type: ignore[method-assign]
+
+
+class _Handover:
+    """Stands in for one queue's `_get`. A thread that takes the code's item works for the code until its next item."""
+
+    def __init__(self, take: Callable[[], Any]) -> None:
+        self._take = take
+        self.items: dict[int, tuple[Any, Guard, scopes.Scope]] = {}
+
+    def __call__(self) -> Any:
+        item, thread = self._take(), threading.current_thread()
+        if earlier := vars(_working).pop("scope", None):
+            earlier.leave()
+            _followed.set(False)
+        _, guard, scope = self.items.pop(id(item), (None, None, None))
+        if guard and scope and thread in guard.bystanders and thread is not threading.main_thread():
+            _working.scope, guard.has_handed_over = scopes.resume(scope), True
+            _followed.set(True)
+        return item
+
+
+def _putting(guard: Guard, target: Any, item: Any, *_: Any, **__: Any) -> None:
+    # A queue that the code itself takes from is a pool of connections, or the way back from its own workers.
+    if not (in_bystander(guard) or id(target) in guard.own_queues or isinstance(item, logging.LogRecord)):
+        handover = vars(target).setdefault("_get", _Handover(target._get))
+        handover.items[id(item)] = item, guard, scopes.Scope(current_run())
+        guard.queues.append(handover.items)
+
+
+def _getting(guard: Guard, source: Any, *_: Any, **__: Any) -> None:
+    if threading.current_thread() not in guard.bystanders:
+        guard.own_queues.add(id(source))
+
+
+def install() -> None:
+    follow_thread_pools()
+    submit: Any = ThreadPoolExecutor.submit
+
+    @functools.wraps(submit)
+    def submit_watched(*args: Any, **kwargs: Any) -> Any:
+        future = submit(*args, **kwargs)
+        if (guard := guard_in_force()) and not in_bystander(guard):
+            guard.futures.add(future)
+            future.add_done_callback(guard.futures.discard)
+        return future
+
+    for owner, name, method in (
+        (ThreadPoolExecutor, "submit", submit_watched),
+        (threading.Thread, "start", checked(threading.Thread.start, _starting)),
+        (queue.Queue, "put", checked(queue.Queue.put, _putting)),
+        (queue.Queue, "get", checked(queue.Queue.get, _getting)),
+    ):
+        setattr(owner, name, method)
+
+
+def unfinished_work(guard: Guard) -> list[str]:
+    """What the code has left to other threads. It stays refused, but can no longer be compared."""
+    said = [f"what the thread {thread.name} went on to do" for thread in guard.started if thread.is_alive()]
+    said += ["the tasks that the code left running in a thread pool"] if guard.futures else []
+    is_queued = guard.has_handed_over or (any(guard.queues) and bool(guard.bystanders))
+    return said + (["the work that the code put in another thread's queue"] if is_queued else [])
