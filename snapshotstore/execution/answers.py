@@ -20,7 +20,7 @@ def result_of(step: Any) -> Any:
     return getattr(step, RESULT_FIELDS.get(step.kind, "result"))
 
 
-def recorded_answer(snapshot: Snapshot, plain: Any, cut_short: Callable[[], NoReturn]) -> Answer:
+def recorded_answer(for_the_code: Callable[[], Snapshot], plain: Any, cut_short: Callable[[], NoReturn]) -> Answer:
     extra = extra if isinstance(extra := plain.extra, dict) else {}
     was_waiting = was_cancelled(plain) or not plain.finished
     whole = not (was_waiting or extra.get("abandoned"))
@@ -31,7 +31,7 @@ def recorded_answer(snapshot: Snapshot, plain: Any, cut_short: Callable[[], NoRe
     if is_http:
         _fill_reply(answer, plain)
     if "error" in plain.record or not is_http:
-        step = snapshot.fresh().step(plain.number)
+        step = for_the_code().step(plain.number)
         if not is_http:
             answer.result, answer.returned = result_of(step), (step.extra or {}).get("returned")
         if isinstance(error := step.error, BaseException):

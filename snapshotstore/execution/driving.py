@@ -1,14 +1,15 @@
 """Calls the agent's code, of whatever kind it is, with a session in charge of the whole process."""
 
 import asyncio
+import atexit
 import contextlib
+import functools
 import inspect
 import os
-import shutil
 import sys
-import tempfile
 import threading
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator
+from concurrent.futures import Future
 from contextvars import copy_context
 from itertools import islice
 from typing import Any
@@ -16,89 +17,38 @@ from typing import Any
 from snapshotstore.capture.instrument import install
 from snapshotstore.capture.run import current_run, set_process_run
 from snapshotstore.errors import InvalidInput
-from snapshotstore.execution.guard import guarding
+from snapshotstore.execution.code import Arguments, Code
+from snapshotstore.execution.environment import offline_environment, temporary_folder
+from snapshotstore.execution.guard import install_guard, watch_what_started
+from snapshotstore.execution.guard.rules import ENTRY_POINTS
+from snapshotstore.execution.results import RerunStopped
 from snapshotstore.execution.session import Session
-from snapshotstore.records.snapshot import Snapshot
+from snapshotstore.execution.web import Application, is_application
 
-Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 _one_at_a_time = threading.Lock()
 _STRAGGLER_SECONDS = 30.0
-_PLACEHOLDER = "offline-rerun"
-# Each is set unless it, or another in its group, already is.
-_KEYS = (
-    *(("OPENAI_API_KEY",), ("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN")),
-    *(("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"), ("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GENAI_USE_VERTEXAI")),
-    *((f"{name}_API_KEY",) for name in ("OPENROUTER", "GROQ", "MISTRAL", "DEEPSEEK", "XAI", "TOGETHER")),
-)
-_QUIET = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false"}
-
-
-@contextlib.contextmanager
-def offline_environment(*, keys: bool) -> Iterator[None]:
-    """Clients refuse to be built without a key, and some libraries use the network for ends of their own."""
-    wanted = {group[0]: _PLACEHOLDER for group in _KEYS if keys and not any(map(os.environ.get, group))} | _QUIET
-    earlier = {name: os.environ.get(name) for name in wanted}
-    os.environ.update(wanted)
-    try:
-        yield
-    finally:
-        for name, value in earlier.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
-
-
-def arguments_for(function: Callable[..., Any], snapshot: Snapshot) -> Arguments:
-    if not callable(function):
-        raise InvalidInput(f"give the function to call, not a {type(function).__name__}")
-    recorded = snapshot.fresh().call_arguments()
-    try:
-        signature = inspect.signature(function)
-    except ValueError:
-        return recorded
-    problem = None
-    choices: list[Arguments] = [recorded, ((), {})] if not signature.parameters else [recorded]
-    if snapshot.input is None and "call" not in snapshot.body.header:  # the run was given no input at all
-        choices = [((), {}), recorded]
-    if "process" in snapshot.body.header:
-        choices = [((), {})]
-    elif len(recorded[1]) == 1 and not recorded[0]:  # the one argument may have another name here
-        choices.append((tuple(recorded[1].values()), {}))
-    for args, kwargs in choices:
-        try:
-            signature.bind(*args, **kwargs)
-            return args, kwargs
-        except TypeError as error:
-            problem = problem or error
-    if "process" in snapshot.body.header:
-        raise InvalidInput("this run is a whole program; give `-- python PROGRAM`, or the id of a run that it opened")
-    raise InvalidInput(f"the function cannot take the recorded input ({problem}); give one that takes what the run did")
+_UNWINDING_SECONDS = 5.0
+Start = Callable[[Callable[..., Any]], Arguments]
 
 
 def perform(
-    session: Session,
-    runner: asyncio.Runner,
-    function: Callable[..., Any],
-    arguments: Arguments,
-    start: Callable[[], Any],
-    conclude: Callable[[BaseException | None], None] = lambda _: None,
+    session: Session, load: Code, start: Start, conclude: Callable[[BaseException | None], None] = lambda _: None
 ) -> Any:
     """`start` opens the session's first run, and `conclude` is called before that ends. Returns what was raised."""
-    if threading.get_ident() == getattr(current_run().director, "thread", None):
+    if (outer := current_run().director) and not getattr(outer, "is_over", True):
         raise InvalidInput("a rerun or a fork cannot start inside another")
     install()
-    with _one_at_a_time, offline_environment(keys=not session.records), _own_temporary_folder(session), guarding():
-        start()
-        before = set(threading.enumerate())
-        session.guard.bystanders = before - {threading.current_thread()}
-        earlier = set_process_run(session.root)
+    with (
+        _one_at_a_time,
+        temporary_folder(session.setup.folder) as folder,
+        offline_environment(folder, keys=not session.records),
+    ):
+        session.guard.allowances.add("write", folder)
+        install_guard(session.guard)
         try:
-            with session.root.active():
-                output, error = _away_from_loop(lambda: _call(session, runner, function, arguments))
-                wait_for_threads(before, _STRAGGLER_SECONDS)
+            output, error = _away_from_loop(lambda: _start_and_call(session, load, start))
         finally:
-            set_process_run(earlier)
+            session.is_over = True
     conclude(error)
     session.root.end(error, output=output)
     if isinstance(error, KeyboardInterrupt):
@@ -107,13 +57,72 @@ def perform(
 
 
 @contextlib.contextmanager
-def event_loop() -> Iterator[asyncio.Runner]:
-    """Repeated forks share one, because an async client's connections belong to the loop that made them."""
-    runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+def _backstage(session: Session) -> Iterator[None]:
+    session.guard.is_starting = True
     try:
-        yield runner
+        with session.backstage.active():
+            try:
+                yield
+            finally:
+                session.hear_the_kernel()
     finally:
-        _away_from_loop(runner.close)
+        session.guard.is_starting = False
+
+
+def _start_and_call(session: Session, load: Code, start: Start) -> tuple[Any, BaseException | None]:
+    with contextlib.ExitStack() as ending:
+        ending.callback(_unwind_tasks)
+        try:
+            with _backstage(session):
+                if is_application(function := load(), session.setup.family.root):
+                    function = Application(function, session.setup.family.root, session.setup.headers or {})
+                    ending.callback(_shut_down, session, function)
+                    _run(function.start())
+        except Exception as error:
+            if not session.refused_aside:
+                raise
+            refused = "; ".join(list(session.refused_aside)[:3])
+            raise InvalidInput(f"the code did not start ({error!r:.200}) after it was refused this: {refused}") from error
+        session.read_record()
+        arguments = start(function)
+        watch_what_started(session.guard)
+        before = set(threading.enumerate())
+        ending.callback(set_process_run, set_process_run(session.root))
+        with session.root.active():
+            outcome = _call(session, function, arguments)
+            wait_for_threads(before, _STRAGGLER_SECONDS)
+            with contextlib.suppress(RerunStopped):  # the session has it
+                session.hear_the_kernel()
+        session.is_over = True
+        return outcome
+
+
+ENTRY_POINTS.add(_start_and_call.__code__)
+
+
+def _shut_down(session: Session, application: Application) -> None:
+    with _backstage(session):
+        _run(application.stop())
+
+
+@functools.cache
+def _runner(process: int) -> asyncio.Runner:
+    """One for the life of the process, because an async client's connections belong to the loop that made them."""
+    runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+    atexit.register(lambda: os.getpid() == process and runner.get_loop().close())
+    return runner
+
+
+def _run(work: Coroutine[Any, Any, Any]) -> Any:
+    return _runner(os.getpid()).run(work, context=copy_context())
+
+
+def _unwind_tasks() -> None:
+    """The loop lives on, and what the code left in it must not wake in a later rerun."""
+    if _runner.cache_info().currsize and (tasks := asyncio.all_tasks(_runner(os.getpid()).get_loop())):
+        for task in tasks:
+            task.cancel()
+        _run(asyncio.wait(tasks, timeout=_UNWINDING_SECONDS))
 
 
 def wait_for_threads(before: set[threading.Thread], seconds: float | None) -> None:
@@ -124,37 +133,23 @@ def wait_for_threads(before: set[threading.Thread], seconds: float | None) -> No
             thread.join(seconds)
 
 
-@contextlib.contextmanager
-def _own_temporary_folder(session: Session) -> Iterator[None]:
-    """The system's is shared with other programs, so writing there is a side effect too."""
-    folder = tempfile.mkdtemp(prefix="snapstore-rerun-")
-    earlier, tempfile.tempdir = tempfile.tempdir, folder
-    session.guard.allow("write", folder)
-    try:
-        yield
-    finally:
-        tempfile.tempdir = earlier
-        try:
-            os.rmdir(folder)
-        except OSError:
-            if session.offline:  # what a live fork wrote is real, and stays
-                shutil.rmtree(folder, ignore_errors=True)
-
-
 def _away_from_loop(work: Callable[[], Any]) -> Any:
     """In a notebook or an async test a loop is running, and the code may need one of its own."""
     if asyncio._get_running_loop() is None:
         return work()
-    results: list[Any] = []
-    thread = threading.Thread(target=copy_context().run, args=(lambda: results.append(work()),))
-    thread.start()
-    thread.join()
-    return results[0]
+    future: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=copy_context().run, args=[run], daemon=True).start()
+    return future.result()
 
 
-def _call(
-    session: Session, runner: asyncio.Runner, function: Callable[..., Any], arguments: Arguments
-) -> tuple[Any, BaseException | None]:
+def _call(session: Session, function: Callable[..., Any], arguments: Arguments) -> tuple[Any, BaseException | None]:
     session.thread, snapshot = threading.get_ident(), session.script.snapshot
     abandoned = not session.records and str(snapshot.error_text).startswith("GeneratorExit")
     limit = len(snapshot.plain.output or ()) if abandoned else None
@@ -164,7 +159,7 @@ def _call(
             with contextlib.closing(result):
                 return list(islice(result, limit)), None
         if inspect.isawaitable(result) or inspect.isasyncgen(result):
-            return runner.run(_await(session, result, limit), context=copy_context()), None
+            return _run(_await(session, result, limit)), None
         return result, None
     except BaseException as error:
         return None, error

@@ -1,58 +1,76 @@
 """Loads a run with the children that its code will open again."""
 
 import contextlib
-import math
 import os
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from snapshotstore.config_loading import find_home, load_config
-from snapshotstore.errors import InvalidInput, RunNotFound, SnapshotStoreError
-from snapshotstore.execution.compare import Comparer, Ignore
-from snapshotstore.execution.script import Script
+from snapshotstore.errors import InvalidInput, RunNotFound, SnapshotExpired, SnapshotStoreError
+from snapshotstore.records.body import Body
 from snapshotstore.records.snapshot import Snapshot
+from snapshotstore.records.summary import Summary
 from snapshotstore.storage.codec import StoredObject
 from snapshotstore.storage.reading import open_snapshot_file
 from snapshotstore.store import Store
 
 Reference = str | os.PathLike[str] | Snapshot
-# Frameworks take a structured answer as a call to a tool of this name, which no code stands behind.
-_ANSWER_TOOL = "final_result"
 
 
-def load_script(store: Store | None, reference: Reference, ignore: Ignore) -> tuple[Script, Comparer]:
+class Family:
+    """It can be pickled, for a worker that cannot reach the store."""
+
+    def __init__(self, root: Snapshot, descendants: dict[str, Snapshot]) -> None:
+        self.root, self.descendants = root, descendants
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        runs = (self.root, *self.descendants.values())
+        return _unpickled, ([([read() for read in run.body.chunks], run.summary) for run in runs],)
+
+
+def _unpickled(runs: list[tuple[list[bytes], Summary]]) -> Family:
+    root, *others = (Snapshot(Body([partial(bytes, each) for each in chunks]), summary) for chunks, summary in runs)
+    return Family(root, {run.id: run for run in others})
+
+
+def load_family(store: Store | None, reference: Reference) -> Family:
     """An exported snapshot needs no store, and its children are the snapshots in its folder."""
-    masker = store.recording.recorder.masker if store else load_config(find_home()).masking.masker()
-    comparer = Comparer(masker, ignore)
     folder = None
     if isinstance(reference, Snapshot):
-        snapshot = reference
+        root = reference
     elif Store.names_file(reference):
-        snapshot, folder = open_snapshot_file(Path(reference)), Path(reference).parent
+        root, folder = open_snapshot_file(Path(reference)), Path(reference).parent
     elif store is None:
         raise InvalidInput(f"{reference!r} is not the path of an exported snapshot; a run's id needs its store")
     else:
-        snapshot = store.load(str(reference))
-    exported = _exported(folder) if folder and snapshot.body.notes("child") else {}
+        root = store.load(str(reference))
+    exported = _exported(folder) if folder and (root.body.notes("child") or root.body.notes("subrun")) else {}
+    family, waiting = Family(root, {}), [root]
 
-    def child(run_id: str) -> Snapshot:
+    def load(run_id: str) -> None:
+        run = None
         if run_id in exported:
-            return open_snapshot_file(exported[run_id])
-        try:
-            if store:
-                return store.load(run_id)
-        except RunNotFound:
-            if not folder:
-                raise
-        raise RunNotFound(
-            f"its child run {run_id[:12]} is not beside it; export both: "
-            f"snapstore export {snapshot.id[:12]} --children -o FOLDER/"
-        )
+            run = open_snapshot_file(exported[run_id])
+        elif store:
+            with contextlib.suppress(*[RunNotFound] if folder else []):
+                run = store.load(run_id)
+        if run is None:
+            raise RunNotFound(
+                f"its child run {run_id[:12]} is not beside it; export both: "
+                f"snapstore export {root.id[:12]} --children -o FOLDER/"
+            )
+        if run_id not in family.descendants:
+            family.descendants[run_id] = run
+            waiting.append(run)
 
-    def script(run: Snapshot, after: int) -> Script:
-        children = [script(child(note["id"]), note["after"]) for note in run.body.notes("child")]
-        return Script(run, children, comparer, after)
-
-    return script(snapshot, 0), comparer
+    while waiting:
+        body = waiting.pop().body
+        for note in body.notes("child"):
+            load(note["id"])
+        for note in body.notes("subrun"):
+            with contextlib.suppress(RunNotFound, SnapshotExpired):  # the call that opened it is then served whole
+                load(note["id"])
+    return family
 
 
 def _exported(folder: Path) -> dict[str, Path]:
@@ -61,16 +79,3 @@ def _exported(folder: Path) -> dict[str, Path]:
         with contextlib.suppress(SnapshotStoreError, OSError), path.open("rb") as file:  # it may be any other file
             found[StoredObject.of(file).summary().id] = path
     return found
-
-
-def unwrapped_tools(script: Script, after: int = 0, before: float = math.inf) -> list[str]:
-    """The tools that would really run. A call that failed before it reached its wrapper does not count."""
-    steps = script.tools
-    wrapped = {step.name for step in steps if step.wrapped}
-    return [
-        str(step.name)
-        for step in steps
-        if not step.wrapped
-        and after < step.number < before
-        and not (step.derived and (step.name in wrapped or step.name == _ANSWER_TOOL))
-    ]

@@ -1,20 +1,20 @@
 """Runs the agent's own code against a record, with no network and no side effect."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from snapshotstore.capture.code_version import detect_code_version
-from snapshotstore.errors import RecordedError
-from snapshotstore.execution.compare import Comparer, Ignore
-from snapshotstore.execution.driving import arguments_for, event_loop, perform
-from snapshotstore.execution.family import Reference, load_script, unwrapped_tools
-from snapshotstore.execution.guard import Allow
-from snapshotstore.execution.results import Divergence, RerunResult, RerunStopped, UnwrappedTools
-from snapshotstore.execution.script import Script
-from snapshotstore.execution.session import Ending, Session
+from snapshotstore.config_loading import find_home, load_config
+from snapshotstore.execution import verdict
+from snapshotstore.execution.allowances import Allow
+from snapshotstore.execution.code import Code, arguments_for
+from snapshotstore.execution.compare import Ignore
+from snapshotstore.execution.driving import perform
+from snapshotstore.execution.family import Reference, load_family
+from snapshotstore.execution.results import RerunResult, UnwrappedTools
+from snapshotstore.execution.session import Session, Setup
+from snapshotstore.execution.tools import unwrapped_tools
 from snapshotstore.store import Store
-
-__all__ = ["Divergence", "RerunResult", "UnwrappedTools", "rerun"]
 
 
 def rerun(
@@ -25,109 +25,52 @@ def rerun(
     ignore: Ignore = (),
     allow: Allow = (),
     allow_unwrapped: bool = False,
+    headers: Mapping[str, str] | None = None,
 ) -> RerunResult:
     """Calls `fn` with the recorded input, and serves its model calls, tools and recorded values from the record.
 
-    `run_id` may be the path of an exported snapshot, and then `store` may be None. `ignore` takes "dates", "uuids",
-    fields and patterns. `allow` takes "network[:HOST]", "subprocess[:PROGRAM]" and "write[:PATH]".
+    `fn` may be an ASGI application, which is sent the recorded request, with `headers` added. `run_id` may be the path
+    of an exported snapshot, and then `store` may be None. `ignore` takes "dates", "uuids", fields and patterns. `allow`
+    takes "network[:HOST]", "subprocess[:PROGRAM]" and "write[:PATH]".
     Raises `UnwrappedTools` if the run used tools that would really run, unless `allow_unwrapped` is set.
     """
-    script, comparer = load_script(store, run_id, ignore)
-    snapshot = script.snapshot
-    unwrapped = list(dict.fromkeys(name for each in script.family() for name in unwrapped_tools(each)))
-    if unwrapped and not allow_unwrapped:
-        raise UnwrappedTools(unwrapped)
-    session = Session(script, comparer, allow)
-    with event_loop() as runner:
-        error = perform(session, runner, fn, arguments_for(fn, snapshot), lambda: session.root.start(snapshot.name))
-    divergence = session.divergence or _leftovers(session)
-    ending = session.root.ending
+    config = store.config if store else load_config(find_home())
+    setup = Setup(load_family(store, run_id), config, ignore, allow, allow_unwrapped, dict(headers or {}))
+    return rerun_code(setup, lambda: fn)
+
+
+def rerun_code(setup: Setup, load: Code) -> RerunResult:
+    session, snapshot = Session(setup), setup.family.root
+    unwrapped: list[str] = []
+
+    def start(function: Callable[..., Any]) -> Any:
+        unwrapped.extend(dict.fromkeys(name for each in session.script.family() for name in unwrapped_tools(each)))
+        if unwrapped and not setup.allow_unwrapped:
+            raise UnwrappedTools(unwrapped)
+        arguments = arguments_for(function, session.comparer.for_the_code(snapshot))
+        session.root.start(snapshot.name)
+        return arguments
+
+    error = perform(session, load, start)
+    divergence = session.divergence or verdict.leftovers(session)
+    ending, recorded_version = session.root.ending, snapshot.summary.code_version
     error = ending.error if error is None else error
-    version = store.recording.recorder.code_version if store else detect_code_version()
-    stopped = bool(session.divergence or session.record_ran_out)
+    version = setup.config.capture.code_version or detect_code_version()
+    uncompared = verdict.uncompared(session)
+    notes = [f"not compared: {each}" for each in uncompared] + session.aside_notes()
+    if recorded_version and recorded_version != version:
+        notes.append(f"the run was recorded with code version {recorded_version}, and this is {version or 'unknown'}")
+    if unwrapped:
+        notes.append(f"these tools are not wrapped, and really run: {', '.join(unwrapped)}")
     return RerunResult(
         run_id=snapshot.id,
         identical=divergence is None,
-        divergence=divergence,
+        divergence=divergence and verdict.with_masking(divergence, session),
         steps_matched=session.matched,
         output=ending.output,
-        error=None if stopped or (isinstance(error, SystemExit) and not error.code) else error,
-        recorded_code_version=snapshot.summary.code_version,
+        error=None if session.has_stopped or (isinstance(error, SystemExit) and not error.code) else error,
+        recorded_code_version=recorded_version,
         code_version=version,
-        notes=_notes(session, version, unwrapped),
+        uncompared=uncompared,
+        notes=notes,
     )
-
-
-def _leftovers(session: Session) -> Divergence | None:
-    """What shows only once the code has ended. A child's ending comes before its parent's."""
-    if session.record_ran_out:
-        return None
-    for run in (*session.runs[1:], session.root):
-        if (script := run.script) is None:
-            continue
-        if unused := script.first_unused():
-            return with_cause(unused, run.ending.error, session.comparer)
-        for child in script.children:
-            if not child.opened:
-                return child.divergence("unused", 1, f"the code did not open the child run {child.snapshot.name!r}")
-        if found := _other_ending(script, run.ending, session.comparer):
-            return found
-    return None
-
-
-def with_cause(unused: Divergence, error: Any, comparer: Comparer) -> Divergence:
-    """A step is most often left out because the code failed before it."""
-    if text := _error_text(error, comparer):
-        unused.message += f": it ended with {text}"
-    return unused
-
-
-def _error_text(error: Any, comparer: Comparer) -> str | None:
-    if error is None or isinstance(error, RerunStopped):
-        return None
-    plain = comparer.plain(error)
-    if not isinstance(error, BaseException):
-        return str(plain)
-    if isinstance(error, RecordedError):
-        return str(plain["message"]).removesuffix(": ")
-    return f"{plain['type']}: {plain['message']}" if plain["message"] else str(plain["type"])
-
-
-def _other_ending(script: Script, ending: Ending, comparer: Comparer) -> Divergence | None:
-    """What the record does not hold, or code outside `fn` chose, is not compared."""
-    snapshot, text = script.snapshot.plain, _error_text(ending.error, comparer)
-    found = None
-    if snapshot.status in ("interrupted", "running", "cancelled"):
-        return None
-    if text is not None or snapshot.status == "error":
-        found = comparer.value("error", snapshot.error_text, text)
-    if not found and ending.status and snapshot.status != "error":
-        found = comparer.value("status", snapshot.status, ending.status)
-    is_program = "process" in snapshot.body.header
-    has_output = snapshot.output is not None or ending.status or "call" in snapshot.body.header
-    if not found and has_output and not (is_program and snapshot.status == "error"):  # then the failure is its ending
-        found = comparer.value("output", snapshot.output, ending.output)
-    if found is None:
-        return None
-    divergence = script.changed("output", len(snapshot.steps) + 1, "the run's ending", found)
-    if is_program and found.path == "output" and not divergence.hint:
-        divergence.hint = "A program's output is what it prints. Pass over it with --ignore output, or a part with re:."
-    return divergence
-
-
-def _notes(session: Session, version: str | None, unwrapped: list[str]) -> list[str]:
-    run, notes = session.script.snapshot.summary, []
-    if run.code_version and run.code_version != version:
-        notes.append(f"the run was recorded with code version {run.code_version}, and this is {version or 'unknown'}")
-    if session.record_ran_out or run.status in ("interrupted", "running", "cancelled"):
-        notes.append("the recorded run did not finish, so the code was compared only as far as the record goes")
-    if run.incomplete:
-        notes.append("the record is incomplete: something could not be recorded at the time")
-    if "lossy" in session.script.snapshot.body.header:
-        notes.append("a part of the run's input or context could only be described, and is a `Lossy` now")
-    if session.lossy_steps:
-        steps = ", ".join(map(str, session.lossy_steps[:10]))
-        notes.append(f"step {steps} held a value that could only be described, which is served as a `Lossy`")
-    if unwrapped:
-        notes.append(f"these tools are not wrapped, and really run: {', '.join(unwrapped)}")
-    return notes + session.thread_notes()

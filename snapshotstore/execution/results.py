@@ -1,4 +1,4 @@
-"""What a rerun finds."""
+"""What a rerun or a fork finds."""
 
 from typing import Any, Literal
 
@@ -39,15 +39,42 @@ class RerunResult(Struct, kw_only=True):
     """What the code raised. A recorded failure that happens again is identical."""
     recorded_code_version: str | None
     code_version: str | None
+    uncompared: list[str] = []
+    """What the verdict does not cover, such as masked values. Each is among the `notes` too."""
     notes: list[str]
+
+    @property
+    def verdict(self) -> str:
+        count = f"{self.steps_matched} step{'' if self.steps_matched == 1 else 's'} matched"
+        if self.divergence:
+            return f"diverged at {self.divergence}"
+        return f"identical as far as it could be compared: {count}" if self.uncompared else f"identical: {count}"
 
     def __bool__(self) -> bool:
         return self.identical
 
     def __str__(self) -> str:
-        count = f"{self.steps_matched} step{'' if self.steps_matched == 1 else 's'}"
-        verdict = f"diverged at {self.divergence}" if self.divergence else f"identical: {count} matched"
-        return "\n".join([verdict, *(f"note: {note}" for note in self.notes)])
+        return "\n".join([self.verdict, *(f"note: {note}" for note in self.notes)])
+
+
+class ForkResult(Struct, kw_only=True):
+    run_id: str
+    """Empty if it diverged, since no run was kept."""
+    forked_from: str
+    forked_at: int
+    status: str
+    """The new run's; or "stopped", with `stopped_at`; or, among several forks, "diverged", with `divergence`."""
+    output: Any = None
+    error: Any = None
+    stopped_at: str | None = None
+    """What it would have done next, such as "would now call issue_refund(amount=100)"."""
+    divergence: Divergence | None = None
+    steps_replayed: int = 0
+    notes: list[str] = []
+
+    @property
+    def id(self) -> str:
+        return self.run_id
 
 
 class RerunStopped(BaseException):
@@ -55,7 +82,7 @@ class RerunStopped(BaseException):
 
 
 class RefusedDuringRerun(PermissionError):
-    """What a thread that the code did not start gets. It is an `OSError`, which such a thread is built to survive."""
+    """What late work and other threads get. It is an `OSError`, which a background thread is built to survive."""
 
 
 class ForkDiverged(SnapshotStoreError):

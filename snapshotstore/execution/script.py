@@ -1,13 +1,17 @@
 """The steps that one recorded run expects, and which of them a live call is."""
 
 import time
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
 from snapshotstore.capture.writer import Fields
 from snapshotstore.errors import InvalidInput
-from snapshotstore.execution.compare import ABSENT, Comparer, Difference
+from snapshotstore.execution.compare import Comparer
+from snapshotstore.execution.differences import ABSENT, Difference
+from snapshotstore.execution.typed import typed
+from snapshotstore.providers.messages import read_response
 from snapshotstore.execution.results import Divergence, Kind
 from snapshotstore.records.snapshot import Snapshot
 from snapshotstore.records.unpacking import Lossy
@@ -42,49 +46,54 @@ def _key(step: Any) -> Key:
     return step.kind, str(step.key if step.kind.startswith("memory") else step.name)
 
 
-def _gave_live_object(step: Any) -> bool:
-    return step.kind == "model" and not step.within and isinstance(step.response, Lossy)
-
-
 class Script:
-    """Not thread-safe."""
+    """The wrapped calls that are `entered` run, and the calls inside them are compared. Not thread-safe."""
 
-    def __init__(self, snapshot: Snapshot, children: list["Script"], comparer: Comparer, after: int) -> None:
-        self.snapshot, self.children, self._comparer = snapshot, children, comparer
+    def __init__(self, snapshot: Snapshot, comparer: Comparer, after: int, entered: set[int]) -> None:
+        self.snapshot, self._comparer = snapshot, comparer
+        self.typed = Snapshot(snapshot.body.view(finish=typed), snapshot.summary)
+        self.children: list[Script] = []
         self.after = after
         """How many steps its parent had when it was opened."""
+        self.within = 0
+        """The entered call of its parent's that opened it."""
+        self.entered = entered
+        self.opens_runs = {note["within"] for note in snapshot.body.notes("subrun")}
         self.opened = False
         self.tools: list[Any] = []
         self.steps: dict[int, Any] = {}
-        self.unused: dict[int, Key] = {}
+        self.unused: OrderedDict[int, Key] = OrderedDict()
         self.inner: dict[int, list[int]] = {}
-        """The steps inside each outermost wrapped call."""
+        """The steps inside each call that is served whole."""
         self.instrumented = False
-        self._waiting: dict[Key, list[int]] = {}
-        self._latest_in_sequence = 0
-        outermost: dict[int, int] = {}
-        steps = list(snapshot.plain.steps)
-        around_http = {step.within for step in steps if step.within and "http" in step.record}
-        self.entered = {number for number in around_http if _gave_live_object(snapshot.step(number))}
-        """`@model` calls that gave what no record holds, such as an SDK's stream. They run; inner calls are served."""
-        for step in steps:
+        self._waiting: dict[Key, deque[int]] = {}
+        self._turns: dict[int, int] = {}
+        """For a tool call, the model call that it followed."""
+        self._latest_in_sequence = latest_model_call = 0
+        served_whole: dict[int, int] = {}
+        for step in snapshot.plain.steps:
             self.instrumented = self.instrumented or (step.wrapped and ("http" in step.record or bool(hook_of(step))))
-            if step.kind == "tool" and not step.within:
-                self.tools.append(step)
             if step.derived and step.kind == "model":
                 raise InvalidInput(
                     f"run {snapshot.id[:12]} was made from a conversation, and holds no calls to serve; "
                     "record the agent with `snapstore record`, `instrument()` or the wrappers"
                 )
-            if step.within and not (step.wrapped and step.within in self.entered):
-                outermost[step.number] = outermost.get(step.within, step.within)
-                self.inner.setdefault(outermost[step.number], []).append(step.number)
-            elif step.kind in COMPARED and not step.derived:
+            if (within := step.within) and within not in entered:
+                served_whole[step.number] = served_whole.get(within, within)
+                self.inner.setdefault(served_whole[step.number], []).append(step.number)
+                continue
+            if step.kind == "tool":
+                self.tools.append(step)
+                self._turns[step.number] = latest_model_call
+            elif step.kind == "model" and not within:
+                latest_model_call = step.number
+            if step.kind in COMPARED and not step.derived:
                 self.steps[step.number], key = step, _key(step)
-                self._waiting.setdefault(key, []).append(step.number)
+                self._waiting.setdefault(key, deque()).append(step.number)
                 if not is_protocol(step):
                     self.unused[step.number] = key
         self._served_at: dict[int, float] = {}
+        self._last_served_at = 0.0
         self._follows = self._finishing_order()
 
     def family(self) -> list["Script"]:
@@ -94,7 +103,7 @@ class Script:
         """For a call that overlapped others, the one that finished just before it."""
         span = self.snapshot.body.span
         calls = [n for n, step in self.steps.items() if step.wrapped and step.finished and not step.streamed]
-        calls = [n for n in calls if n in self.unused and not was_cancelled(self.steps[n])]
+        calls = [n for n in calls if n in self.unused and n not in self.entered and not was_cancelled(self.steps[n])]
         calls.sort(key=lambda number: span(number)[1])
         return {later: first for first, later in pairwise(calls) if span(later)[0] < span(first)[1]}
 
@@ -108,7 +117,7 @@ class Script:
             now = time.monotonic()
             if first in self._served_at:
                 return now > self._served_at[first] + _TURN_SECONDS
-            if now > max(deadline, max(self._served_at.copy().values(), default=0) + _LONGEST_WAIT_SECONDS):
+            if now > max(deadline, self._last_served_at + _LONGEST_WAIT_SECONDS):
                 self._follows = {}
             return False
 
@@ -116,7 +125,7 @@ class Script:
 
     def served(self, number: int) -> None:
         if self._follows:
-            self._served_at[number] = time.monotonic()
+            self._served_at[number] = self._last_served_at = time.monotonic()
 
     def key(self, kind: str, fields: Fields) -> Key:
         if kind == "model":
@@ -127,9 +136,24 @@ class Script:
     def find(self, key: Key, fields: Fields, *, served: bool) -> Any:
         """The earliest unused step that equals the call, or None."""
         for number in self._waiting.get(key, ()):
-            if not self._comparer.call(self.steps[number], fields, served=served):
+            if not self._differs(number, fields, served):
                 return self.steps[number]
         return None
+
+    def _differs(self, number: int, fields: Fields, served: bool) -> Difference | None:
+        step = self.steps[number]
+        return self._comparer.call(type(step)(self.typed.body, step.record), fields, served=served)
+
+    def is_inside(self, number: int, outer: int) -> bool:
+        while number > outer:
+            number = self.snapshot.plain.step(number).within or 0
+        return number == outer
+
+    def give_up_on(self, outer: int) -> None:
+        """An entered call is served whole after all."""
+        for number in [each for each in self.unused if self.is_inside(each, outer)]:
+            self.use(number)
+        self.children = [child for child in self.children if not self.is_inside(child.within, outer)]
 
     def use(self, number: int) -> None:
         key = self.unused.pop(number, None) or _key(self.steps[number])
@@ -142,10 +166,17 @@ class Script:
         """For a call made in sequence. Two calls that did not overlap then may not change places now."""
         span, latest = self.snapshot.body.span, self._latest_in_sequence
         self._latest_in_sequence = max(latest, number)
-        if number < latest and span(number)[1] < span(latest)[0]:
+        if number < latest and span(number)[1] < span(latest)[0] and not self._asked_together(number, latest):
             first, second = (label(_key(self.steps[each])) for each in (number, latest))
             return self.divergence("order", number, f"the {first} came after the {second} of step {latest}, not before")
         return None
+
+    def _asked_together(self, first: int, second: int) -> bool:
+        """Whether one reply of the model asked for both tools, which makes them parallel however they are run."""
+        if not (turn := self._turns.get(first)) or turn != self._turns.get(second):
+            return False
+        asked = [call.name for call in read_response(self.steps[turn].response).tool_calls]
+        return len(asked) > 1 and all(self.steps[each].name in asked for each in (first, second))
 
     @property
     def next_step(self) -> int:
@@ -177,12 +208,12 @@ class Script:
 
     def explain(self, key: Key, fields: Fields, *, served: bool, in_sequence: bool) -> Divergence:
         """Why a call equals no unused step."""
-        expected, candidates = self.unused.get(self.next_step), self._waiting.get(key, [])
+        expected, candidates = self.unused.get(self.next_step), list(self._waiting.get(key, ()))
         if in_sequence and self.next_step < self._latest_in_sequence and (skipped := self.first_unused()):
             return skipped
         if candidates and (expected == key or not in_sequence):
             rivals = candidates[:1] if in_sequence else self._rivals(candidates, fields.get("messages"))
-            found = {n: each for n in rivals if (each := self._comparer.call(self.steps[n], fields, served=served))}
+            found = {n: each for n in rivals if (each := self._differs(n, fields, served))}
             number = max(found, key=lambda each: found[each].closeness())
             return self.changed("changed", number, f"the {label(key)}", found[number])
         there = f"where the record has the {label(expected)}" if expected else "after the last recorded step"

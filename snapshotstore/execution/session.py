@@ -2,131 +2,130 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
-from snapshotstore.capture.directing import Answer
+from snapshotstore.capture.directing import Answer, Running
 from snapshotstore.capture.recorder import Recorder
 from snapshotstore.capture.run import Run, current_run, enclosing_step
+from snapshotstore.capture.watchers import innermost
 from snapshotstore.capture.writer import Fields
+from snapshotstore.config import Config
 from snapshotstore.errors import LoopDetected
+from snapshotstore.execution.allowances import Allow, Allowances
 from snapshotstore.execution.answers import recorded_answer
-from snapshotstore.execution.compare import Comparer
-from snapshotstore.execution.guard import Allow, Guard, carries_run
+from snapshotstore.execution.compare import Comparer, Ignore
+from snapshotstore.execution.directed_run import DirectedRun, entered_call, error_text, is_compared
+from snapshotstore.execution.family import Family
+from snapshotstore.execution.guard import Guard
+from snapshotstore.execution.guard.threads import carries_run, in_bystander
+from snapshotstore.execution.kernel import Confinement
 from snapshotstore.execution.results import Divergence, RefusedDuringRerun, RerunStopped
-from snapshotstore.execution.script import COMPARED, Key, Script, is_protocol
+from snapshotstore.execution.running import Entered, NotOnlyASubAgent
+from snapshotstore.execution.script import Key, Script, is_protocol, label
+from snapshotstore.execution.tools import SubAgents, is_known_read
+
+_MOST_NOTED = 10
 
 
-class Ending(NamedTuple):
-    output: Any = None
-    error: Any = None
-    status: str | None = None
-    """Only if the code named one."""
+@dataclass
+class Setup:
+    """What a rerun and a fork are both given."""
 
-
-class Performance(Run):
-    """A run that follows a script. With no recorder it keeps nothing."""
-
-    def __init__(self, session: Session, outer: Run | None, script: Script | None = None) -> None:
-        super().__init__(session.recorder)
-        self.director = self._session = session
-        self.outer, self.script = outer, script
-        self.ending = Ending()
-        self.over = False
-
-    def open(self, name: str, **options: Any) -> Any:
-        return self._session.opening(self, name, options)
-
-    def start(self, name: str, **options: Any) -> Performance:
-        super().open(name, **options)
-        if self.script:
-            self.script.opened = True
-            if self.recorder is None:  # code that reads these sees what it saw
-                run = self.script.snapshot.summary
-                self.id, self.name, self.session, self.tags = run.id, run.name, run.session, dict(run.tags)
-                self.correlation_id = run.correlation_id or run.id
-        return self
-
-    def record(self, kind: str, fields: Fields, latency: float | None = None, *, open: bool = False) -> int:
-        number = 0
-        if kind in COMPARED and not (fields.get("wrapped") or fields.get("derived") or enclosing_step(self)):
-            number = self._session.observe(self, kind, fields)
-        return super().record(kind, fields, latency, open=open) or number
-
-    def finish(self, output: Any = None, status: str = "success", *, error: Any = None) -> None:
-        self.ending = Ending(output, error, status)
-        super().finish(output, status, error=error)
-
-    def end(self, error: BaseException | None = None, *, output: Any = None) -> None:
-        if not self.over:
-            self.over, earlier = True, self.ending
-            failed = error is not None and not (isinstance(error, SystemExit) and not error.code)
-            kept = output if earlier.output is None else earlier.output
-            self.ending = Ending(kept, error) if failed else earlier._replace(output=kept)
-        super().end(error, output=output)
-
-    def close(self, *, at_last_step: bool = False) -> None:
-        super().close(at_last_step=at_last_step)
-        self.ended &= self is not self._session.root  # work that comes late is still the rerun's, and is refused
-
-    @property
-    def status(self) -> str:
-        return self._status
-
-    def discard(self) -> None:
-        if (writer := self._writer) and self.recorder and self.recording:
-            self._writer = None
-            self.recorder.open_runs.discard(self)
-            writer.journal.discard()
+    family: Family
+    config: Config
+    ignore: Ignore = ()
+    allow: Allow = ()
+    allow_unwrapped: bool = False
+    headers: dict[str, str] | None = None
+    home: str = ""
+    kernel: Confinement | None = None
+    folder: str | None = None
+    """The temporary folder, if a worker has one already."""
 
 
 class Session:
     recorder: Recorder | None = None
-    trusted: tuple[str, ...] = ()
-    """Modules whose side effects are let through."""
+    script: Script
 
-    def __init__(self, script: Script, comparer: Comparer, allow: Allow) -> None:
-        self.script, self.comparer = script, comparer
-        self.guard = Guard(allow, self._refuse, self.trusted)
-        self.offline, self.records = True, self.recorder is not None
-        self.instrumented = any(each.instrumented for each in script.family())
+    def __init__(self, setup: Setup) -> None:
+        self.setup, self.comparer = setup, Comparer(setup.config.masking.masker(), setup.ignore)
+        self.guard = Guard(Allowances(setup.allow), self.refuse, setup.kernel)
+        self.offline, self.records, self.instrumented = True, self.recorder is not None, False
         self.divergence: Divergence | None = None
-        self.record_ran_out = False
+        self.record_ran_out = self.is_over = False
         self.matched = 0
-        self.lossy_steps: list[int] = []
-        self.refused_threads: dict[str, str] = {}
-        """The first thing that each bystander was refused, by its name."""
+        self.used: list[tuple[Script, Any]] = []
+        """The recorded steps that were matched and that hold a masked or lossy value, or other steps."""
+        self.given_up: list[str] = []
+        self.refused_aside: dict[str, str] = {}
+        """What was refused to start-up, late work and other threads, and to whom."""
         self.thread: int | None = None
         self.task: Any = None
         """The thread and the task in which the code was called. Its calls from there are in sequence."""
-        self.root = Performance(self, None, script)
+        self.root = DirectedRun(self, None)
+        self.backstage = DirectedRun(self, None, keeps=False)
+        """Current while the application starts, and in the background work that it starts then."""
         self.runs = [self.root]
         self._adopted = False
         self._lock = threading.RLock()
 
+    def read_record(self) -> None:
+        """Once the code has been imported, and so has declared its tools."""
+        sub_agents = SubAgents(self.setup.family, self.setup.config.tools, is_confined=self.guard.is_confined)
+        self.script = self.root.script = sub_agents.script(self.comparer)
+        self.instrumented = any(each.instrumented for each in self.script.family())
+
+    def _who_is_aside(self) -> str | None:
+        """Such work may be for the code, so nothing is let through. It may be unrelated, so it decides no verdict."""
+        if self.guard.is_starting:
+            return "the application's start-up"
+        if self.is_over:
+            return "work that came after the end"
+        if in_bystander(self.guard):
+            return f"the thread {threading.current_thread().name}, which the code did not start,"
+        return "the application's background work" if getattr(current_run(), "is_backstage", False) else None
+
+    def _refuse_aside(self, what: str) -> None:
+        if who := self._who_is_aside():
+            self.refused_aside.setdefault(what := self.comparer.masker.text(what), who)
+            raise RefusedDuringRerun(f"this thread is under a rerun's guard, and may not {what}")
+
+    def aside_notes(self) -> list[str]:
+        return [f"{who} got an OSError when it tried to {what}" for what, who in self.refused_aside.items()][:_MOST_NOTED]
+
     def stop(self, divergence: Divergence | None) -> NoReturn:
         """Without a divergence, the record has simply come to its end."""
-        if self.guard.in_bystander():  # it may be working for the code, so nothing is let through, or may be unrelated
-            what = divergence.message.replace("the code", "it", 1) if divergence else "the rerun had stopped"
-            self.refused_threads.setdefault(threading.current_thread().name, what)
-            raise RefusedDuringRerun(f"a rerun is in progress in this process: {what}")
-        self._stop(divergence)
-
-    def _stop(self, divergence: Divergence | None) -> NoReturn:
         with self._lock:
-            if not (self.divergence or self.record_ran_out):
+            if not self.has_stopped:
                 self.divergence, self.record_ran_out = divergence, divergence is None
         raise RerunStopped(str(self.divergence or "the record ends here"))
 
-    def thread_notes(self) -> list[str]:
-        refused = list(self.refused_threads.items())[:10]
-        return [f"the thread {name}, which the code did not start, got an OSError: {what}" for name, what in refused]
+    @property
+    def has_stopped(self) -> bool:
+        return bool(self.divergence or self.record_ran_out)
 
-    def _go_on(self) -> None:
-        if self.divergence or self.record_ran_out:
+    def go_on(self) -> None:
+        self.hear_the_kernel()
+        if self.has_stopped:
             self.stop(None)
+
+    def hear_the_kernel(self) -> None:
+        """What it has refused to C code and to other processes counts as if Python's guard had."""
+        for action, allowance, thread in self.guard.kernel.refusals() if self.guard.kernel else ():
+            what = f"{action} (--allow {allowance})"
+            if what in self.refused_aside or allowance.startswith(f"write:{self.setup.home}/"):  # a `Store` tidying up
+                continue
+            if self.guard.is_starting or thread in (each.native_id for each in self.guard.bystanders):
+                self.refused_aside[what] = self._who_is_aside() or "a thread that the code did not start"
+            else:
+                self.refuse(action, allowance)
 
     def in_sequence(self) -> bool:
         if threading.get_ident() != self.thread:
@@ -134,36 +133,53 @@ class Session:
         asyncio = sys.modules.get("asyncio")
         return not (asyncio and asyncio._get_running_loop()) or asyncio.current_task() is self.task
 
-    def _refuse(self, action: str, allowance: str) -> NoReturn:
+    def refuse(self, action: str, allowance: str) -> NoReturn:
+        self._refuse_aside(f"{action} (--allow {allowance})")
+        entered = entered_call(current_run())
+        if entered and entered.fallback and not self.has_stopped:
+            entered.tried = action
+            raise NotOnlyASubAgent
+        self._side_effect(*map(self.comparer.masker.text, (action, allowance)))
+
+    def _side_effect(self, action: str, allowance: str) -> NoReturn:
         script = getattr(current_run(), "script", None) or self.script
-        mask = self.comparer.masker.text
         hint = (
             "Wrap the code that does it with @snapshotstore.tool or snapshotstore.recorded and record again, "
             f"or let it happen with --allow {allowance} (allow=[{allowance!r}])."
         )
         message = f"the code tried to {action}, which was refused"
-        self.stop(script.divergence("side_effect", script.next_step, mask(message), hint=mask(hint)))
+        self.stop(script.divergence("side_effect", script.next_step, message, hint=hint))
+
+    def ending_error(self, error: BaseException | None) -> BaseException | None:
+        return error
 
     def reaching(self, host: str, port: int | None, action: str) -> None:
-        if self.offline:
-            self.guard.network(host, port, f"send {action}")
+        self.guard.network(host, port, f"send {action}")
 
     def other_model(self) -> str | None:
         return None
 
-    def new_run(self, outer: Run) -> Run:
-        return Performance(self, outer)
+    def connecting(self) -> AbstractContextManager[Any]:
+        return contextlib.nullcontext()
 
-    def opening(self, run: Performance, name: str, options: Fields) -> Performance:
+    def starting_server(self) -> AbstractContextManager[Any]:
+        return contextlib.nullcontext()
+
+    def new_run(self, outer: Run) -> Run:
+        return DirectedRun(self, outer, keeps=not self._who_is_aside())
+
+    def opening(self, run: DirectedRun, name: str, options: Fields) -> DirectedRun:
         """The code opens a run: the one being rerun, or a child."""
+        if run.is_backstage:
+            return run
         with self._lock:
-            self._go_on()
+            self.go_on()
             script = getattr(run.outer, "script", None)
             words = self.comparer.masker.text(str(name))
             if run.outer is self.root and self._is_root(words):
                 self._adopted = True
                 return self.root
-            if script and run.outer and not enclosing_step(run.outer):
+            if script and run.outer and is_compared(run.outer):
                 run.script = self._child(script, words, options.get("input"))
             self.runs.append(run)
             return run.start(name, **options | {"parent": run.outer.lineage if run.outer else None})
@@ -175,29 +191,44 @@ class Session:
         return name == self.script.snapshot.name or all(child.snapshot.name != name for child in self.script.children)
 
     def _child(self, script: Script, name: str, given: Any) -> Script | None:
-        named = [child for child in script.children if not child.opened and child.snapshot.name == name]
-        differences = [self.comparer.value("input", child.snapshot.plain.input, given) for child in named]
-        if None in differences:
-            return named[differences.index(None)]
+        first = None
+        for child in (each for each in script.children if not each.opened and each.snapshot.name == name):
+            if (found := self.comparer.value("input", child.typed.input, given)) is None:
+                return child
+            first = first or child.changed("changed", 1, f"the child run {name}", found)
         if not self.offline:
             return None
-        if differences and (found := differences[0]):
-            self.stop(named[0].changed("changed", 1, f"the child run {name}", found))
         message = f"the code opened a run {name!r} that the record does not have"
-        self.stop(script.divergence("extra", script.next_step, message))
+        self.stop(first or script.divergence("extra", script.next_step, message))
 
-    def observe(self, run: Performance, kind: str, fields: Fields) -> int:
+    def observe(self, run: DirectedRun, kind: str, fields: Fields) -> int:
         """The code records a step itself."""
+        if self._who_is_aside():
+            return 0
         with self._lock:
-            self._go_on()
-            return int(self._match(run.script or self.script, kind, fields, served=False).number)
+            self.go_on()
+            return self._observe(run, kind, fields)
 
-    def answer(self, run: Run, kind: str, fields: Fields) -> Answer | None:
-        script = getattr(run, "script", None) or self.script
+    def _observe(self, run: DirectedRun, kind: str, fields: Fields) -> int:
+        return int(self._match(run.script or self.script, kind, fields, served=False).number)
+
+    def answer(self, run: Run, kind: str, fields: Fields) -> Answer | Running | None:
+        if self._who_is_aside():
+            name = str(fields.get("name"))
+            if kind == "model" or (kind == "tool" and not self.is_read(fields)):
+                self._refuse_aside(f"make the {label((kind, name))}")
+            return None
         with self._lock:
-            self._go_on()
-            step = self._match(script, kind, fields, served=True)
-        return None if step.number in script.entered else self._serve(script, step)
+            self.go_on()
+            return self._answer(run, kind, fields)
+
+    def is_read(self, tool: Fields) -> bool:
+        return is_known_read(str(tool.get("name")), tool.get("effects"), self.setup.config.tools)
+
+    def _answer(self, run: Any, kind: str, fields: Fields) -> Answer | Running | None:
+        script = run.script or self.script
+        step = self._match(script, kind, fields, served=True)
+        return self._enter(run, script, step) if step.number in script.entered else self._serve(run, script, step)
 
     def _match(self, script: Script, kind: str, fields: Fields, *, served: bool) -> Any:
         key = script.key(kind, fields)
@@ -205,11 +236,16 @@ class Session:
             if not script.unused:
                 self._past_the_end(script)
             self.stop(self._explain(script, key, fields, served=served))
-        script.use(step.number)
-        self.matched += 1
+        self._use(script, step)
         if not is_protocol(step) and self.in_sequence() and (swapped := script.out_of_order(step.number)):
             self.stop(swapped)
         return step
+
+    def _use(self, script: Script, step: Any) -> None:
+        script.use(step.number)
+        self.matched += 1
+        if step.masked or step.lossy or step.number in script.inner or step.number in script.opens_runs:
+            self.used.append((script, step))
 
     def _explain(self, script: Script, key: Key, fields: Fields, *, served: bool) -> Divergence:
         found = script.explain(key, fields, served=served, in_sequence=self.in_sequence())
@@ -228,17 +264,39 @@ class Session:
         if isinstance(error := snapshot.error, LoopDetected):
             raise error
 
-    def _serve(self, script: Script, step: Any) -> Answer:
-        answer = recorded_answer(script.snapshot, step, partial(self._cut_short, script, step.number))
+    def _serve(self, run: Run, script: Script, step: Any) -> Answer:
+        values = partial(self.comparer.for_the_code, script.snapshot)
+        answer = recorded_answer(values, step, partial(self._cut_short, script, step.number))
         answer.is_due, answer.on_serve = script.turn(step.number), partial(script.served, step.number)
         if not step.finished and script.snapshot.status in ("interrupted", "running"):
             answer.patience = 0.05
-        if step.lossy:
-            self.lossy_steps.append(step.number)
         return answer
+
+    def _enter(self, run: Run, script: Script, step: Any) -> Entered:
+        if step.kind == "model":
+            return Entered()
+        return Entered(partial(self._leave, script, step.number), self._fallback(run, script, step))
+
+    def _fallback(self, run: Run, script: Script, step: Any) -> Callable[[str], Answer] | None:
+        def serve_whole(action: str) -> Answer:
+            with self._lock:
+                script.give_up_on(step.number)
+                tried = self.comparer.masker.text(action)
+                self.given_up.append(f"the rest of step {step.number} ({step.name}), which tried to {tried}")
+                return self._serve(run, script, step)
+
+        return serve_whole
+
+    def _leave(self, script: Script, number: int, result: Any, error: BaseException | None) -> None:
+        """An entered tool has really run, so what it gave is compared too."""
+        with self._lock:
+            self.go_on()
+            step, compare = script.typed.step(number), self.comparer.value
+            found = compare("error", step.error_text, error_text(error, self.comparer))
+            if self.offline and (found := found or compare("result", step.result, result)):
+                self.stop(script.changed("changed", number, f"the tool call {step.name}", found))
 
     def _cut_short(self, script: Script, number: int) -> NoReturn:
         self._past_the_end(script)
-        self.stop(
-            script.divergence("extra", number, "the code waited for more of a call that was then left unfinished")
-        )
+        message = "the code waited for more of a call that was then left unfinished"
+        self.stop(script.divergence("extra", number, message))

@@ -4,11 +4,12 @@ The hooks stay once they are installed, because work can come late. They act onl
 """
 
 import functools
+import threading
 
 from snapshotstore.execution.guard import audit, databases, handles, threads
 from snapshotstore.execution.guard.rules import Guard
 
-__all__ = ["Guard", "install_guard"]
+__all__ = ["Guard", "install_guard", "watch_what_started"]
 
 
 @functools.cache
@@ -18,7 +19,13 @@ def _install_once() -> None:
 
 
 def install_guard(guard: Guard) -> None:
-    """Also reaches what the process has opened and imported since the last time."""
     _install_once()
+    databases.watch_open_ones(guard)
+
+
+def watch_what_started(guard: Guard) -> None:
+    """Once the application has been imported and started, and its code is about to be called."""
     audit.follow_uvloop()
     handles.watch_open_ones(guard)
+    guard.bystanders = set(threading.enumerate()) - {threading.current_thread()}
+    guard.started.clear()

@@ -1,6 +1,7 @@
 """SQLite writes from C, so each connection is given an authorizer, which hears of every statement that would."""
 
 import contextlib
+import gc
 import hashlib
 import os
 import sqlite3
@@ -25,20 +26,13 @@ _CHANGING = (
 _STORED_PRAGMAS = ("user_version", "application_id", "schema_version")
 _connect = sqlite3.connect
 _through_us = ContextVar("snapshotstore.connecting", default=False)
-
-
-class _Seen:
-    new_connections = True
+_may_be_open = True
+"""Searching the heap for connections is slow, so it is skipped until one has been made."""
 
 
 def note_connection() -> None:
-    _Seen.new_connections = True
-
-
-def take_news() -> bool:
-    """Whether a connection has been made since this was last asked."""
-    news, _Seen.new_connections = _Seen.new_connections, False
-    return news
+    global _may_be_open
+    _may_be_open = True
 
 
 def _file_of(name: Any) -> str:
@@ -104,12 +98,23 @@ def watch(guard: Guard, connection: sqlite3.Connection, real: str | None = None)
     return True
 
 
-@own_work
+def watch_open_ones(guard: Guard) -> None:
+    global _may_be_open
+    if _may_be_open:
+        kinds = set(_with_subclasses(sqlite3.Connection))
+        watched = [watch(guard, each) for each in gc.get_objects() if type(each) in kinds]
+        _may_be_open = any(watched)
+
+
+def _with_subclasses(kind: type) -> list[type]:
+    return [kind, *(each for subclass in kind.__subclasses__() for each in _with_subclasses(subclass))]
+
+
 def _private_copy(path: str) -> str:
     """A start-up may migrate its database, and even to read one in WAL mode is to write beside it."""
     copy = os.path.join(tempfile.gettempdir(), hashlib.sha256(os.fsencode(path)).hexdigest()[:16] + ".db")
     if os.path.exists(path) and not os.path.exists(copy):
-        how = "mode=ro" if os.path.exists(path + "-wal") or os.path.exists(path + "-journal") else "immutable=1"
+        how = "mode=ro&readonly_shm=1" if os.path.exists(path + "-wal") else "mode=ro&immutable=1"
         source = _connect(f"{Path(path).as_uri()}?{how}", uri=True)
         with contextlib.closing(source), contextlib.closing(_connect(copy)) as target:
             source.backup(target)

@@ -1,4 +1,4 @@
-"""Files, pipes and databases that were open before the code was called, and so never pass an audit event."""
+"""Files and pipes that were open before the code was called, and so never pass an audit event."""
 
 import contextlib
 import fcntl
@@ -17,13 +17,9 @@ from snapshotstore.execution.guard import databases
 from snapshotstore.execution.guard.rules import Guard, checked
 from snapshotstore.storage.locks import descriptors_held
 
-_FILES = (io.FileIO, io.BufferedWriter, io.BufferedRandom, io.TextIOWrapper)
+_FILES = {io.FileIO, io.BufferedWriter, io.BufferedRandom, io.TextIOWrapper}
 Identity = tuple[int, int]
-
-
-class _Known:
-    writable: frozenset[Identity] = frozenset()
-    has_databases = False
+_watched: set[Identity | None] = set()
 
 
 def _identity(fd: int) -> Identity | None:
@@ -68,26 +64,17 @@ def _call_method(method: Any, file: Any, *args: Any) -> Any:
 
 
 def watch_open_ones(guard: Guard) -> None:
-    """The heap is searched only if something has been opened since the last search, or a database was found then."""
+    """The heap is searched only if something has been opened since the last search."""
     descriptors = set(map(int, os.listdir("/dev/fd"))) - descriptors_held()
-    guard.open_before = writable = frozenset(filter(None, map(_identity, descriptors)))
-    if not (databases.take_news() or _Known.has_databases or writable - _Known.writable):
+    guard.open_before = frozenset(filter(None, map(_identity, descriptors))) - _diagnostics()
+    if guard.open_before <= _watched:
         return
-    _Known.writable, _Known.has_databases = writable, False
-    kinds = {*_FILES, *_with_subclasses(sqlite3.Connection)}
-    diagnostics = _diagnostics()
-    for each in [each for each in gc.get_objects() if type(each) in kinds]:
-        if isinstance(each, sqlite3.Connection):
-            # In a worker, every connection has been watched from its start.
-            _Known.has_databases |= guard.kernel is None and not guard.has_started and databases.watch(guard, each)
-            continue
+    _watched.clear()
+    _watched.update(guard.open_before)
+    for file in [each for each in gc.get_objects() if type(each) in _FILES]:
         with contextlib.suppress(OSError, ValueError):  # it is closed, or in memory
-            if _identity(each.fileno()) in writable - diagnostics:
-                _watch_file(each, each.fileno())
-
-
-def _with_subclasses(kind: type) -> list[type]:
-    return [kind, *(each for subclass in kind.__subclasses__() for each in _with_subclasses(subclass))]
+            if _identity(file.fileno()) in guard.open_before:
+                _watch_file(file, file.fileno())
 
 
 def install() -> None:

@@ -50,7 +50,7 @@ class Guard:
         self.is_confined = kernel is not None and not kernel.gaps
         self.is_starting = False
         """The application is being imported or started, which is no part of the run."""
-        self.has_started = self.writes_for_real = False
+        self.writes_for_real = False
         self.open_before: frozenset[tuple[int, int]] = frozenset()
         self.unwatched: list[str] = []
         self.bystanders: set[threading.Thread] = set()

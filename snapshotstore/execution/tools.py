@@ -1,0 +1,92 @@
+"""Which tools may really run: those known to be reads, and those that only run a sub-agent."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from snapshotstore.analysis.effects import call_effect
+from snapshotstore.capture.wrappers import DECLARED_EFFECTS
+from snapshotstore.config import ToolsConfig
+from snapshotstore.execution.compare import Comparer
+from snapshotstore.execution.family import Family
+from snapshotstore.execution.script import Script
+from snapshotstore.providers.messages import read_response
+from snapshotstore.records.snapshot import Snapshot
+from snapshotstore.records.unpacking import Lossy
+
+# Frameworks take a structured answer as a call to a tool of this name, which no code stands behind.
+_ANSWER_TOOL = "final_result"
+
+
+def is_known_read(name: str, declared: bool | None, config: ToolsConfig) -> bool:
+    """By what today's code or the configuration says. A name such as `get_or_create` proves nothing."""
+    effect = call_effect(name, None, config, declared=DECLARED_EFFECTS.get(name) if declared is None else declared)
+    return not (effect.changes or effect.inferred)
+
+
+def _unwrapped(tools: list[Any]) -> list[Any]:
+    """A call that failed before it reached its wrapper does not count."""
+    harmless = {step.name for step in tools if step.wrapped} | {_ANSWER_TOOL}
+    return [step for step in tools if not (step.wrapped or (step.derived and step.name in harmless))]
+
+
+def unwrapped_tools(script: Script, after: int = 0, before: float = math.inf) -> list[str]:
+    """The tools that would really run."""
+    return [str(step.name) for step in _unwrapped(script.tools) if after < step.number < before]
+
+
+class SubAgents:
+    """Chooses the wrapped calls to enter. Under the kernel a wrong choice costs nothing, so it asks for less proof."""
+
+    def __init__(self, family: Family, config: ToolsConfig, *, is_confined: bool) -> None:
+        self._family, self._config, self._is_confined = family, config, is_confined
+
+    def script(self, comparer: Comparer, run: Snapshot | None = None, after: int = 0) -> Script:
+        run = run or self._family.root
+        script = Script(run, comparer, after, self.entered(run))
+        opened = [note for note in run.body.notes("subrun") if note["within"] in script.entered]
+        for note in (*run.body.notes("child"), *opened):
+            script.children.append(child := self.script(comparer, self._family.descendants[note["id"]], note["after"]))
+            child.within = note.get("within", 0)
+        return script
+
+    def entered(self, run: Snapshot) -> set[int]:
+        inner: dict[int, list[Any]] = defaultdict(list)
+        opened: dict[int, list[Snapshot | None]] = defaultdict(list)
+        for number in range(1, len(run.steps) + 1):
+            if within := run.body.record(number).get("within"):
+                inner[within].append(run.plain.step(number))
+        for note in run.body.notes("subrun"):
+            opened[note["within"]].append(self._family.descendants.get(note["id"]))
+        entered: set[int] = set()
+        has_unwrapped = bool(inner) and any(step.derived for step in _unwrapped(_tools(run.plain.steps)))
+        for number in sorted(inner.keys() | opened.keys()):
+            step, children = run.plain.step(number), list(filter(None, opened[number]))
+            if step.within and step.within not in entered:
+                continue
+            if step.kind == "model":
+                # It gave what no record holds, such as an SDK's stream, so only running it can give that again.
+                enters = isinstance(run.step(number).response, Lossy) and any("http" in s.record for s in inner[number])
+            else:
+                steps = [*inner[number], *(each for child in children for each in child.plain.steps)]
+                enters = len(children) == len(opened[number]) and self._is_sub_agent(step, steps, has_unwrapped)
+            entered |= {number} if enters else set()
+        return entered
+
+    def _is_sub_agent(self, tool: Any, steps: list[Any], has_unwrapped: bool) -> bool:
+        replies = [step for step in steps if step.kind == "model"]
+        if tool.kind != "tool" or not replies or not tool.finished or tool.streamed or "form" in (tool.extra or ()):
+            return False
+        if has_unwrapped or _unwrapped(_tools(steps)) or not all(step.wrapped for step in replies):
+            return False
+        if is_known_read(str(tool.name), None, self._config):
+            return True
+        declared = tool.effects or DECLARED_EFFECTS.get(tool.name) or None
+        if call_effect(str(tool.name), tool.arguments, self._config, declared=declared, files=tool.files).changes:
+            return False
+        return self._is_confined or read_response(replies[-1].response).text == tool.result
+
+
+def _tools(steps: Iterable[Any]) -> list[Any]:
+    return [step for step in steps if step.kind == "tool"]

@@ -1,0 +1,51 @@
+"""Recorded and live values as data that still knows its types, so that `Approve(1)` is not `Reject(1)`."""
+
+import json
+from typing import Any
+
+from msgspec import Struct
+
+from snapshotstore.records.packing import type_name
+from snapshotstore.records.unpacking import Lossy, simplify
+
+
+class Typed(Struct, frozen=True):
+    type: str
+    """Without its module, which is `__main__` in one process and has a name in the next."""
+    value: Any
+    is_stand_in: bool = False
+    """A `Lossy` that the code was served and has passed on. It stands for any value of its type."""
+
+
+def short_name(name: str) -> str:
+    return name.rpartition(":")[2].rpartition(".")[2]
+
+
+def typed(tag: str, node: dict[str, Any]) -> Any:
+    """For `unpack`, in the place of `simplify`."""
+    content, name = node["v"], short_name(node.get("type", tag))
+    if tag == "error":
+        return simplify(tag, node)
+    if tag == "dict":
+        return {key if type(key) is str else f"{type_of(key)}({_text(key)})": item for key, item in content}
+    if node.get("type") == type_name(Lossy):
+        return Typed(short_name(content["type"]), content["description"], True)
+    if tag == "lossy":
+        return Typed(name, node.get("items", node.get("fields", content)))
+    return Typed(name, simplify(tag, node))
+
+
+def _text(value: Any) -> str:
+    return json.dumps(untyped(value), ensure_ascii=False)
+
+
+def type_of(value: Any) -> str:
+    return value.type if type(value) is Typed else type(value).__name__
+
+
+def untyped(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: untyped(item) for key, item in value.items()}
+    if type(value) is list:
+        return list(map(untyped, value))
+    return untyped(value.value) if type(value) is Typed else value

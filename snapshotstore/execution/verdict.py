@@ -1,0 +1,104 @@
+"""What can be said once the code has ended: what it left out, how it ended, and what could not be compared."""
+
+from typing import Any
+
+from snapshotstore.execution.compare import Comparer
+from snapshotstore.execution.directed_run import Ending, error_text
+from snapshotstore.execution.guard.threads import unfinished_work
+from snapshotstore.execution.results import Divergence
+from snapshotstore.execution.script import Script
+from snapshotstore.execution.session import Session
+from snapshotstore.records.masking import MASK
+
+_MOST_NAMED = 10
+
+
+def leftovers(session: Session) -> Divergence | None:
+    """What shows only once the code has ended. A child's ending comes before its parent's."""
+    if session.record_ran_out:
+        return None
+    for run in (*session.runs[1:], session.root):
+        if (script := run.script) is None:
+            continue
+        if unused := script.first_unused():
+            return with_cause(unused, run.ending.error, session.comparer)
+        for child in script.children:
+            if not child.opened:
+                return child.divergence("unused", 1, f"the code did not open the child run {child.snapshot.name!r}")
+        if found := _other_ending(script, run.ending, session.comparer):
+            return found
+    return None
+
+
+def with_cause(unused: Divergence, error: Any, comparer: Comparer) -> Divergence:
+    """A step is most often left out because the code failed before it."""
+    if text := error_text(error, comparer):
+        unused.message += f": it ended with {text}"
+    return unused
+
+
+def _other_ending(script: Script, ending: Ending, comparer: Comparer) -> Divergence | None:
+    """What the record does not hold, or code outside `fn` chose, is not compared."""
+    snapshot, text = script.typed, error_text(ending.error, comparer)
+    found = None
+    if snapshot.status in ("interrupted", "running", "cancelled"):
+        return None
+    if text is not None or snapshot.status == "error":
+        found = comparer.value("error", script.snapshot.error_text, text)
+    if not found and ending.status and snapshot.status != "error":
+        found = comparer.value("status", snapshot.status, ending.status)
+    is_program = "process" in snapshot.body.header
+    has_output = snapshot.output is not None or ending.status or "call" in snapshot.body.header
+    if not found and has_output and not (is_program and snapshot.status == "error"):  # then the failure is its ending
+        found = comparer.value("output", snapshot.output, ending.output)
+    if found is None:
+        return None
+    divergence = script.changed("output", len(snapshot.steps) + 1, "the run's ending", found)
+    if is_program and found.path == "output" and not divergence.hint:
+        divergence.hint = "A program's output is what it prints. Pass over it with --ignore output, or a part with re:."
+    return divergence
+
+
+def _places(session: Session, flag: str) -> str:
+    """Where the record that was used has masked or lossy values."""
+    places = []
+    for script in (each for each in session.script.family() if each.opened):
+        of = "" if script is session.script else f" of child run {script.snapshot.id[:12]}"
+        numbers = [str(step.number) for owner, step in session.used if owner is script and getattr(step, flag)]
+        more = f" and {len(numbers) - _MOST_NAMED} more" if numbers[_MOST_NAMED:] else ""
+        places += [f"the input or context{of}"] if flag in script.snapshot.body.header else []
+        places += [f"step{'s' * (len(numbers) > 1)} {', '.join(numbers[:_MOST_NAMED])}{more}{of}"] if numbers else []
+        places += [f"the output{of}"] if flag in script.snapshot.body.ending and not session.has_stopped else []
+    return "; ".join(places[:_MOST_NAMED])
+
+
+def with_masking(divergence: Divergence, session: Session) -> Divergence:
+    if divergence.kind != "side_effect" and (places := _places(session, "masked")):
+        cause = "is the cause" if MASK in (divergence.diff or "") else "may be the cause"
+        hint = (
+            f"Masking {cause}: the code was given {MASK} for a value in {places}. "
+            "If that is no secret, add its name to masking.allow_fields and record again."
+        )
+        divergence.hint = "\n".join(filter(None, (divergence.hint, hint)))
+    return divergence
+
+
+def uncompared(session: Session) -> list[str]:
+    run, found = session.script.snapshot.summary, []
+    if session.record_ran_out or run.status in ("interrupted", "running", "cancelled"):
+        found.append("what comes after the record's end: the recorded run did not finish")
+    if run.incomplete:
+        found.append("what could not be recorded at the time: the record is incomplete")
+    if places := _places(session, "masked"):
+        found.append(f"masked values, which are served and compared as {MASK}, in {places}")
+    if places := _places(session, "lossy"):
+        found.append(f"values that could only be described, beyond their description, in {places}")
+    for script, step in session.used:
+        inner = [script.snapshot.plain.step(number) for number in script.inner.get(step.number, ())]
+        has_calls = any(each.kind in ("model", "tool") for each in inner) or step.number in script.opens_runs
+        if step.kind == "tool" and has_calls and step.number not in script.entered:
+            found.append(
+                f"the calls inside step {step.number} ({step.name}), which was served whole; "
+                "if it changes nothing itself, declare it with effects=False to have it entered"
+            )
+    return [*found[: 2 * _MOST_NAMED], *session.given_up, *unfinished_work(session.guard), *session.guard.blind_spots()]
