@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from snapshotstore.execution.rerun import RerunResult
+    from snapshotstore.execution.results import RerunResult
 
 
 @pytest.fixture

@@ -18,6 +18,7 @@ from snapshotstore.capture.run import Run
 from snapshotstore.capture.service import RecordingService
 from snapshotstore.config_loading import find_home, load_config
 from snapshotstore.errors import ConfigError, InvalidInput
+from snapshotstore.own_work import own_work
 from snapshotstore.records.drafts import RunDraft
 from snapshotstore.records.filters import WORD_FIELDS, RunFilter
 from snapshotstore.records.summary import DecisionRecord, Summary, Target
@@ -52,6 +53,7 @@ _RUN_OPTIONS = ("session", "tags", "context", "retention", "correlation_id", "wo
 class Store:
     """Wherever a method takes a run's id, a unique prefix or "last" does too."""
 
+    @own_work
     def __init__(
         self,
         home: PathLike | None = None,
@@ -231,6 +233,7 @@ class Store:
         self.recording.close_current_if_finished()
         self.recording.flush(timeout)
 
+    @own_work
     def close(self) -> None:
         """Flushes for at most `capture.exit_timeout`, logs what is left, and lets go of threads and connections."""
         self.recording.close()
@@ -243,6 +246,7 @@ class Store:
 
         return Reader(self.vault)
 
+    @own_work
     def load(self, run_id: str) -> Snapshot:
         """Raises `RunNotFound`, or `SnapshotExpired`, which carries the summary. A running run loads as it stands."""
         return self.reader.load(run_id)
@@ -259,9 +263,11 @@ class Store:
     def names_file(reference: str | os.PathLike[str]) -> bool:
         return not isinstance(reference, str) or any(mark in reference for mark in "./")
 
+    @own_work
     def summary(self, run_id: str) -> Summary:
         return self.reader.summary(run_id)
 
+    @own_work
     def decisions(self, run_id: str) -> list[DecisionRecord]:
         """The run's decision log, which outlives its steps."""
         return self.reader.decisions(run_id)
@@ -287,6 +293,7 @@ class Store:
         """Newest first, fetched a page at a time. `before` is the `position` of the last run already seen."""
         return self.reader.find(wanted, before=before, page=page)
 
+    @own_work
     def runs(self, *, limit: int | None = None, **conditions: Any) -> list[Summary]:
         """Summaries, newest first, by `name`, `status`, `session`, `tags`, `since` or any field of `RunFilter`."""
         if limit is not None and limit < 0:
@@ -420,12 +427,14 @@ class Store:
         with self.auto_sweep.paused():
             return check(self.vault, self.notify, full=full, repair=repair)
 
+    @own_work
     def verify(self, run_id: str, *, input: Any = None, output: Any = None) -> Verification:
         """Checks the snapshot against its hash, and whether `input` and `output` were the run's."""
         from snapshotstore.retention.verify import verify
 
         return verify(self.vault, run_id, input=input, output=output)
 
+    @own_work
     def stats(self) -> Stats:
         from snapshotstore.retention.stats import stats
 

@@ -194,6 +194,14 @@ class _Exchange:
             self.run.end(error, output=None if self.run.finished else self._output())
 
 
+def response_output(messages: list[Message]) -> dict[str, Any] | None:
+    """A run's output, from all that an application sent."""
+    if not messages:
+        return None
+    headers, body = _headers(messages[0].get("headers", ())), b"".join(each.get("body", b"") for each in messages)
+    return {"status": messages[0]["status"], **(_described(body, headers) if _is_text(headers) else {})}
+
+
 def _headers(pairs: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
     return {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in pairs}
 

@@ -33,18 +33,19 @@ class Watcher(Protocol):
 Watch = Callable[[tuple[Any, ...], dict[str, Any]], Watcher]
 
 
-def watched(function: Callable[..., Any], watch: Watch) -> Any:
+def watched(function: Callable[..., Any], watch: Watch, form: Form | None = None) -> Any:
     """The wrapper is of the same kind as `function`, because frameworks look at that to decide how to call it."""
-    target = (
-        function if inspect.isroutine(function) or isinstance(function, functools.partial) else type(function).__call__
-    )
+    return functools.wraps(function)(_WRAPPERS[form or _form_of(function)](function, watch))
+
+
+def _form_of(function: Callable[..., Any]) -> Form:
+    is_own_code = inspect.isroutine(function) or isinstance(function, functools.partial)
+    target = function if is_own_code else type(function).__call__
     if inspect.isasyncgenfunction(target):
-        wrap = _async_generator
-    elif inspect.isgeneratorfunction(target):
-        wrap = _generator
-    else:
-        wrap = _coroutine if inspect.iscoroutinefunction(target) else _plain
-    return functools.wraps(function)(wrap(function, watch))
+        return "async_generator"
+    if inspect.isgeneratorfunction(target):
+        return "generator"
+    return "coroutine" if inspect.iscoroutinefunction(target) else "plain"
 
 
 class _Unstarted:
@@ -157,4 +158,5 @@ def _async_generator(function: Callable[..., Any], watch: Watch) -> Callable[...
     return wrapper
 
 
+_WRAPPERS = {"plain": _plain, "coroutine": _coroutine, "generator": _generator, "async_generator": _async_generator}
 _DEFERRED = {CoroutineType: _coroutine, GeneratorType: _generator, AsyncGeneratorType: _async_generator}

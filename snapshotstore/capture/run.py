@@ -135,10 +135,13 @@ class Run(StepMethods):
         return self
 
     def _note_child(self, child_id: str) -> None:
-        """A rerun finds the children here, with no catalog. One inside a wrapped call is not opened again."""
-        if (writer := self._writer) and not (self._detached or writer.journal.closed or enclosing_step(self)):
+        """A rerun finds the children here, with no catalog. One inside a wrapped call opens only if that is entered."""
+        if (writer := self._writer) and not (self._detached or writer.journal.closed):
+            line = {"t": "child", "id": child_id, "after": writer.steps}
             try:
-                writer.note({"t": "child", "id": child_id, "after": writer.steps}, {})
+                writer.note(
+                    line | {"t": "subrun", "within": call.number} if (call := enclosing_step(self)) else line, {}
+                )
             except Exception as error:
                 self.lost("that it opened a child", error)
 
@@ -397,5 +400,5 @@ def enclosing_step(run: Run) -> OpenStep | None:
 
 
 def rehearsing() -> bool:
-    """Whether the caller is code that is being rerun, which must add nothing to a store."""
+    """Whether the caller is code that is being served from a record."""
     return (director := current_run().director) is not None and director.offline

@@ -19,7 +19,7 @@ from snapshotstore.capture.correlation import (
 from snapshotstore.capture.diagnostics import Diagnostics
 from snapshotstore.capture.process_pools import follow_process_pools
 from snapshotstore.capture.recorder import Lineage, Recorder, Retention
-from snapshotstore.capture.run import Run, current_run, rehearsing
+from snapshotstore.capture.run import Run, current_run
 from snapshotstore.capture.threads import follow_thread_pools
 from snapshotstore.errors import StoreUnavailable
 from snapshotstore.records.drafts import RunDraft
@@ -66,7 +66,7 @@ class RecordingService:
     def event(
         self, channel: str, summary: str, level: str, data: Any, session: str | None, tags: Mapping[str, Any] | None
     ) -> None:
-        if self._config.read_only or rehearsing():
+        if self._config.read_only or current_run().director:
             return
         outer = current_run()
         parent = outer.lineage if outer.recorder is self.recorder else None
@@ -107,7 +107,7 @@ class RecordingService:
             oversight.watch(workspace, patches=patches, without=own)
 
     def add(self, draft: RunDraft, retention: Retention | None) -> str:
-        if rehearsing():
+        if current_run().director:
             return draft.id or os.urandom(16).hex()
         if self._config.read_only:
             self._vault.archive.require_writable()
@@ -139,8 +139,9 @@ class RecordingService:
         self._when_idle(now)
 
     def flush(self, timeout: float | None) -> None:
-        self._seal(timeout)
-        self.recorder.require_all_recorded()
+        if not current_run().director:  # code that is rerun adds nothing to a store
+            self._seal(timeout)
+            self.recorder.require_all_recorded()
 
     def _seal(self, timeout: float | None) -> None:
         if not self._config.read_only:

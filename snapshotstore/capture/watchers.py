@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from snapshotstore.capture.calls import Watcher
-from snapshotstore.capture.directing import UNSPENT, Form
+from snapshotstore.capture.directing import UNSPENT, Answer, Form
 from snapshotstore.capture.run import Run, enclosing_step
 from snapshotstore.capture.streams import frozen, whole_stream
 from snapshotstore.capture.writer import Fields
@@ -65,7 +65,9 @@ class StepWatcher:
         """Further fields for the step's end."""
         self._extra: Fields = {}
         self._form: Form | None = None
-        self._answer = run.director.answer(run, kind, fields) if run.director else None
+        direction = run.director.answer(run, kind, fields) if run.director else None
+        self._answer = direction if isinstance(direction, Answer) else None
+        self.running = None if isinstance(direction, Answer) else direction
         self.step = run.begin(kind, **fields, wrapped=True)
         self.step.watcher = self
         if self._answer:
@@ -82,8 +84,8 @@ class StepWatcher:
         director = self.run.director if self.kind == "model" else None
         if director and _takes_model(function, self.fields) and (model := director.other_model()):
             self.ending["model"] = model
-            return _with_model(function, model)
-        return function
+            function = _with_model(function, model)
+        return self.running.around(function, form) if self.running else function
 
     def inside(self) -> AbstractContextManager[Any]:
         return self.step.enclosing()

@@ -13,6 +13,8 @@ from snapshotstore.records.packing import Named
 P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
+DECLARED_EFFECTS: dict[str, bool] = {}
+"""By a tool's name, for a fork that meets it in a framework's hook first. Where two disagree, it has effects."""
 _MESSAGES = ("messages", "input", "contents", "history", "prompt")
 
 
@@ -70,7 +72,10 @@ def tool(
     required = [requires] if isinstance(requires, str) else list(requires)
 
     def decorate(function: Any) -> Any:
-        fixed = {"name": name or name_of(function), "effects": effects, "requires": required or None}
+        own_name = name or name_of(function)
+        if effects is not None:
+            DECLARED_EFFECTS[own_name] = effects or DECLARED_EFFECTS.get(own_name, False)
+        fixed = {"name": own_name, "effects": effects, "requires": required or None}
         return _as_steps(function, "tool", lambda arguments: fixed | {"arguments": arguments})
 
     return decorate if function is None else decorate(function)

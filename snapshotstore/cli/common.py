@@ -1,6 +1,7 @@
 """What the commands share: the store, the filters, `--json` and confirmation."""
 
 import functools
+import os
 import re
 import sys
 import threading
@@ -35,6 +36,13 @@ def place_options(function: F) -> F:
 def open_store() -> Store:
     meta = click.get_current_context().meta
     return Store(meta.get("home"), config=meta.get("config"), ephemeral=False)
+
+
+def store_variables() -> dict[str, str]:
+    """With these, a program's own `Store()` is the same store."""
+    meta = click.get_current_context().meta
+    given = (name for name in ("home", "config") if meta.get(name))
+    return {f"SNAPSTORE_{name.upper()}": os.path.abspath(os.path.expanduser(meta[name])) for name in given}
 
 
 @overload
@@ -148,6 +156,9 @@ def limit_option(default: int) -> Callable[[F], F]:
     )
 
 
+tool_option = click.option(
+    "--tool", "tools", multiple=True, metavar="MODULE:FUNCTION", help="Wrap this function as a tool. May be repeated."
+)
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Only show what would happen.")
 

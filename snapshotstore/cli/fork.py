@@ -8,36 +8,39 @@ from typing import Any
 
 import click
 
-from snapshotstore.capture.instrument import instrument
 from snapshotstore.cli.common import confirm, print_json, with_store, yes_option
-from snapshotstore.cli.programs import ask
-from snapshotstore.cli.rerun import code_options, load_function, output_aside, pinned, report_of, require_code, tools_of
-from snapshotstore.cli.text import SHORT_ID, dim, one_line, plural, status, table, terminal_width
+from snapshotstore.cli.rerun import code_options, setup_and_target
+from snapshotstore.cli.text import SHORT_ID, dim, one_line, plural, safe, status, table, terminal_width
 from snapshotstore.errors import InvalidInput
-from snapshotstore.execution.fork import fork
+from snapshotstore.execution.fork_session import Change
 from snapshotstore.execution.forkable import forkability
+from snapshotstore.execution.results import ForkDiverged, ForkResult
+from snapshotstore.execution.tools import entered_by_commands
+from snapshotstore.execution.workers import fork_in_workers
 from snapshotstore.records.jsonio import to_data
 from snapshotstore.records.snapshot import Snapshot
 from snapshotstore.store import Store
 
 
-def _replacement(text: str | None, data: str | None, file: Path | None) -> dict[str, Any]:
+def _replacement(text: str | None, data: str | None, file: Path | None) -> tuple[Any, ...]:
     if sum(each is not None for each in (text, data, file)) > 1:
         raise click.UsageError("give only one of --result, --result-json and --result-file")
     try:
         if file:
             content = file.read_text(encoding="utf-8-sig")
             text, data = (None, content) if file.suffix == ".json" else (content, None)
-        return {"result": json.loads(data)} if data is not None else {} if text is None else {"result": text}
+        return (json.loads(data),) if data is not None else () if text is None else (text,)
     except UnicodeDecodeError:
         raise InvalidInput(f"{file} is not UTF-8 text; save it as UTF-8") from None
     except json.JSONDecodeError as error:
         raise InvalidInput(f"the result is not JSON ({error}); give plain text with --result") from None
 
 
-def _list_steps(snapshot: Snapshot, as_json: bool) -> None:
+def _list_steps(store: Store, snapshot: Snapshot, as_json: bool) -> None:
+    entered = entered_by_commands(store, snapshot)
     steps = [
-        {"step": step.number, "kind": step.kind, "name": _name(step)} | to_data(forkability(snapshot, step.number))
+        {"step": step.number, "kind": step.kind, "name": _name(step)}
+        | to_data(forkability(snapshot, step.number, entered))
         for step in snapshot.plain.steps
     ]
     if as_json:
@@ -56,25 +59,30 @@ def _name(step: Any) -> str:
     return str(next(filter(None, (getattr(step, name, None) for name in ("name", "key", "model", "channel"))), ""))
 
 
-def _outcome(report: dict[str, Any]) -> str:
-    error = report["error"]
+def _ending(output: Any, error: Any) -> str:
     if isinstance(error, dict) and "type" in error:
         return one_line(f"{error['type']}: {error.get('message')}")
-    return "" if report["output"] is None else one_line(report["output"])
+    return "" if output is None and error is None else one_line(error if output is None else output)
 
 
-def _render(reports: list[dict[str, Any]], original: Snapshot) -> str:
-    width = terminal_width() - 34
-    before = {"error": original.plain.error, "output": original.plain.output}
-    rows = [[dim("recorded"), status(original.status), one_line(_outcome(before), width)]]
-    rows += [[each["run_id"][:SHORT_ID], status(each["status"]), one_line(_outcome(each), width)] for each in reports]
+def _outcome(fork: ForkResult) -> str:
+    if divergence := fork.divergence:
+        return one_line(f"at step {divergence.step}: {divergence.message}")
+    return one_line(fork.stopped_at) if fork.stopped_at else _ending(fork.output, fork.error)
+
+
+def _render(forks: list[ForkResult], original: Snapshot) -> str:
+    width, before = terminal_width() - 34, _ending(original.plain.output, original.plain.error)
+    rows = [[dim("recorded"), status(original.status), one_line(before, width)]]
+    rows += [[each.id[:SHORT_ID] or "-", status(each.status), one_line(_outcome(each), width)] for each in forks]
     lines = [table(["RUN", "STATUS", "OUTPUT"], rows)]
-    if len(reports) > 1 and any(map(_outcome, reports)):
-        outcomes = Counter(map(_outcome, reports))
-        same = outcomes[_outcome(before)]
-        lines.append(f"{plural(len(outcomes), 'distinct outcome')}; {same} of {len(reports)} ended as the record did")
-    lines += [dim(f"note: {note}") for note in dict.fromkeys(note for each in reports for note in each["notes"])]
-    lines.append(dim(f"snapstore diff {original.id[:SHORT_ID]} {reports[0]['run_id'][:SHORT_ID]}"))
+    lines += [stop for stop in dict.fromkeys(_outcome(each) for each in forks if each.stopped_at) if len(stop) > width]
+    if len(forks) > 1 and any(map(_outcome, forks)):
+        outcomes = Counter(map(_outcome, forks))
+        same = outcomes[before]
+        lines.append(f"{plural(len(outcomes), 'distinct outcome')}; {same} of {len(forks)} ended as the record did")
+    lines += [dim(f"note: {safe(note)}") for note in dict.fromkeys(note for each in forks for note in each.notes)]
+    lines += [dim(f"snapstore diff {original.id[:SHORT_ID]} {each.id[:SHORT_ID]}") for each in forks if each.id][:1]
     return "\n".join(lines)
 
 
@@ -92,49 +100,44 @@ def _render(reports: list[dict[str, Any]], original: Snapshot) -> str:
 @click.option("--model", help="The model for every live call.")
 @click.option("--from-checkpoint", is_flag=True, help="Call the function with the nearest checkpoint's state.")
 @click.option("--times", type=click.IntRange(min=1), default=1, help="Fork this often: one run is only a sample.")
+@click.option(
+    "--run-tool", "run_tools", multiple=True, metavar="NAME", help="Really run this tool, whatever it changes."
+)
 @yes_option
 @with_store
-def fork_command(
-    store: Store, run: str, command: tuple[str, ...], call: str | None, as_json: bool, yes: bool, **options: Any
-) -> int:
-    """Replay a run up to a step, change something there, and go on live as a new run.
+def fork_command(store: Store, at: int | None, times: int, run_tools: tuple[str, ...], **options: Any) -> int:
+    """Replay a run up to a step, change something there, and go on as a new run.
 
-    From that step on, real models and real tools run.
+    From that step on, the model and the tools known to be reads run live. Any other tool is served if the record has
+    that very call. Otherwise the fork ends there, and says what it would have called.
 
     \b
     Example:
       snapstore fork last
       snapstore fork last --at 4 --result-file policy.txt --times 5 --call app.bot:answer
     """
-    run, at = pinned(store, run), options["at"]
-    snapshot = store.open(run)
-    if at is None and not (call or command):
-        _list_steps(snapshot, as_json)
+    if at is None and not (options["call"] or options["command"]):
+        _list_steps(store, store.open(options["run"]), options["as_json"])
         return 0
-    require_code(call, command)
+    setup, target = setup_and_target(store, options)
+    snapshot = setup.family.root
     if at is None:
         raise click.UsageError(f"choose a step with --at; `snapstore fork {snapshot.id[:SHORT_ID]}` lists them")
-    if options["from_checkpoint"] and command:
+    if options["from_checkpoint"] and target.command:
         raise click.UsageError("--from-checkpoint needs --call, a function that takes the checkpoint's state")
-    options |= _replacement(options.pop("text"), options.pop("data"), options.pop("file"))
-    if not (verdict := forkability(snapshot, at)).forkable:
-        raise InvalidInput(f"step {at} cannot be forked: {verdict.reason}")
-    times = options.pop("times")
+    result = _replacement(options["text"], options["data"], options["file"])
+    snapshot.step(at)
     often = f", {times} times" if times > 1 else ""
-    click.echo(
-        f"{'After' if 'result' in options else 'From'} step {at}, real models and real tools will run{often}.", err=True
-    )
-    if not yes and sys.stdin.isatty():
+    tools = f"; so will {', '.join(run_tools)}, for real" if run_tools else ""
+    click.echo(f"{'After' if result else 'From'} step {at}, the model and reads will run live{often}{tools}.", err=True)
+    if not options["yes"] and sys.stdin.isatty():
         confirm("Go on?")
-    if call:
-        instrument(store)
-        with output_aside(as_json):
-            function = load_function(call, [*options.pop("tools"), *tools_of(store, run)], keys=False)
-            reports = [report_of(store, each) for each in fork(store, run, function, times=times, **options)]
+    change = Change(at, result, options["model"], options["from_checkpoint"], run_tools)
+    forks = fork_in_workers(store, setup, target, change, times)
+    if forks[0].divergence and all(each.divergence for each in forks):
+        raise ForkDiverged(forks[0].divergence)
+    if options["as_json"]:
+        print_json(forks)
     else:
-        reports = [ask(command, "fork", run, options, quiet=as_json) for _ in range(times)]
-    if as_json:
-        print_json(reports)
-    else:
-        click.echo(_render(reports, snapshot))
-    return 0 if all(each["status"] == "success" for each in reports) else 1
+        click.echo(_render(forks, snapshot))
+    return 0 if all(each.status in ("success", "stopped") for each in forks) else 1

@@ -6,8 +6,8 @@ import sys
 import click
 
 from snapshotstore.capture.instrument.named_tools import NamedTools
-from snapshotstore.cli.common import open_store, parse_tags, place_options
-from snapshotstore.cli.programs import invocation, tool_option
+from snapshotstore.cli.common import open_store, parse_tags, place_options, store_variables, tool_option
+from snapshotstore.execution.programs import invocation
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -32,6 +32,6 @@ def record_command(command: tuple[str, ...], **order: object) -> None:
     with open_store() as store:  # a mistake in the configuration shows before the program starts
         if store.config.read_only:
             store.vault.archive.require_writable()
-    line, environment = invocation(command, order | {"action": "record"})
+    line, environment = invocation(command, "snapshotstore.cli.launch", order)
     sys.stdout.flush()
-    os.execvpe(line[0], line, environment)
+    os.execvpe(line[0], line, environment | store_variables())

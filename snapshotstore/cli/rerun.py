@@ -1,37 +1,39 @@
 """`snapstore rerun`, and what `snapstore fork` shares with it."""
 
 import contextlib
-import functools
-import importlib
-import os
-import sys
-import traceback
-from collections.abc import Callable
 from typing import Any
 
 import click
-import msgspec
 
-from snapshotstore.capture.instrument import install
 from snapshotstore.capture.instrument.named_tools import NamedTools, split_reference
-from snapshotstore.cli.common import F, json_option, print_json, with_store
-from snapshotstore.cli.programs import ask, tool_option
-from snapshotstore.cli.text import SHORT_ID, bold, dim, plural, safe
-from snapshotstore.errors import InvalidInput, SnapshotStoreError
-from snapshotstore.execution.compare import Comparer
-from snapshotstore.execution.driving import offline_environment
-from snapshotstore.execution.rerun import RerunResult, rerun
-from snapshotstore.records.jsonio import to_data
+from snapshotstore.cli.common import F, json_option, print_json, store_variables, tool_option, with_store
+from snapshotstore.cli.text import SHORT_ID, bold, dim, safe
+from snapshotstore.errors import SnapshotStoreError
+from snapshotstore.execution.family import load_family
+from snapshotstore.execution.results import RerunResult
+from snapshotstore.execution.session import Setup
+from snapshotstore.execution.workers import Target, rerun_in_worker
+from snapshotstore.records.snapshot import Snapshot
 from snapshotstore.store import Store
+
+
+def _parse_headers(ctx: click.Context, parameter: click.Parameter, lines: tuple[str, ...]) -> dict[str, str]:
+    if not all(":" in line and line.isascii() for line in lines):
+        raise click.BadParameter("write it as 'Name: value', in ASCII")
+    return {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
+
 
 _OPTIONS = (
     click.argument("run"),
     click.argument("command", nargs=-1),
-    click.option("--call", metavar="MODULE:FUNCTION", help="The function to call with the recorded input."),
+    click.option("--call", metavar="MODULE:NAME", help="The function or ASGI application to give the recorded input."),
     tool_option,
     click.option("--ignore", multiple=True, metavar="WHAT", help="dates, uuids, a field, or re:PATTERN."),
     click.option("--allow", multiple=True, metavar="WHAT", help="network[:HOST], subprocess[:PROGRAM], write[:PATH]."),
     click.option("--allow-unwrapped", is_flag=True, help="Go on although tools that were not wrapped really run."),
+    click.option(
+        "--header", "headers", multiple=True, callback=_parse_headers, help="For a web request, as 'Name: value'."
+    ),
     json_option,
 )
 
@@ -47,50 +49,30 @@ def require_code(call: str | None, command: tuple[str, ...]) -> None:
         raise click.UsageError("name the code with either --call app.bot:answer or -- python agent.py")
 
 
-def pinned(store: Store, run: str) -> str:
-    """`last` must mean the same run in another process, and after a fork."""
-    return os.path.abspath(run) if store.names_file(run) else store.reader.resolve(run)
-
-
-def tools_of(store: Store, run: str) -> list[str]:
+def _tools_of(store: Store, run: Snapshot) -> list[str]:
     """What `record --tool` wrapped. Nothing is imported for it: a function is wrapped only if the code loads it."""
-    snapshot = store.open(run).plain
-    if "process" not in snapshot.body.header and snapshot.summary.ancestors:
-        with contextlib.suppress(SnapshotStoreError):
-            snapshot = store.load(snapshot.summary.ancestors[0]).plain
-    return list(snapshot.extra.get("tools", ())) if "process" in snapshot.body.header else []
+    if "process" not in run.body.header and run.summary.ancestors:
+        with contextlib.suppress(SnapshotStoreError):  # it has expired, or the run is an export
+            run = store.load(run.summary.ancestors[0])
+    return list(run.plain.extra.get("tools", ())) if "process" in run.body.header else []
 
 
-def load_function(reference: str, tools: list[str], *, keys: bool) -> Callable[..., Any]:
-    module, name = split_reference(reference)
-    install()
-    NamedTools(tools).install()
-    if os.getcwd() not in sys.path:
-        sys.path.insert(0, os.getcwd())
-    try:
-        with offline_environment(keys=keys):
-            function: Any = functools.reduce(getattr, name.split("."), importlib.import_module(module))
-    except (ImportError, AttributeError) as error:
-        raise InvalidInput(f"cannot load {reference}: {error}; run this from the folder that holds it") from None
-    return function  # type: ignore[no-any-return]
-
-
-def report_of(store: Store, result: Any) -> Any:
-    """A rerun's or a fork's result as masked JSON data."""
-    plain = Comparer(store.recording.recorder.masker, ()).plain
-    return to_data(msgspec.structs.replace(result, output=plain(result.output), error=plain(result.error)))
-
-
-def output_aside(as_json: bool) -> contextlib.AbstractContextManager[Any]:
-    return contextlib.redirect_stdout(sys.stderr) if as_json else contextlib.nullcontext()
+def setup_and_target(store: Store, options: dict[str, Any]) -> tuple[Setup, Target]:
+    """From the values of `code_options`."""
+    call, command = options["call"], options["command"]
+    require_code(call, command)
+    NamedTools(options["tools"]), call and split_reference(call)  # refuses mistakes now
+    family = load_family(store, options["run"])
+    setup = Setup(family, store.config, *(options[name] for name in ("ignore", "allow", "allow_unwrapped", "headers")))
+    tools = [*options["tools"], *_tools_of(store, family.root)]
+    return setup, Target(call, command, tools, store_variables(), options["as_json"])
 
 
 def render(result: RerunResult) -> str:
     lines = []
     if (divergence := result.divergence) is None:
-        lines.append(
-            f"{click.style('identical', fg='green', bold=True)}: {plural(result.steps_matched, 'step')} matched"
-        )
+        rest = result.verdict.removeprefix("identical")
+        lines.append(click.style("identical", fg="yellow" if result.uncompared else "green", bold=True) + rest)
         lines[0] += ", and it failed in the same way" if result.error else ""
     else:
         child = "" if divergence.run_id == result.run_id else f" of child run {divergence.run_id[:SHORT_ID]}"
@@ -105,32 +87,20 @@ def render(result: RerunResult) -> str:
 @click.command()
 @code_options
 @with_store
-def rerun_command(
-    store: Store, run: str, command: tuple[str, ...], call: str | None, as_json: bool, **options: Any
-) -> int:
+def rerun_command(store: Store, **options: Any) -> int:
     """Run the agent's code against a record. Model calls, tools and recorded values are served from it.
 
-    No key is needed, and other network calls, subprocesses and writes are refused. RUN is an id or an exported
-    snapshot. The exit code is 0 for identical and 1 for a divergence.
+    No key is needed. The code runs in a process that cannot reach the network or change any file. RUN is an id or an
+    exported snapshot. The exit code is 0 for identical and 1 for a divergence.
 
     \b
     Example:
       snapstore rerun last --call app.bot:answer
       snapstore rerun last --ignore dates -- python agent.py
     """
-    require_code(call, command)
-    run = pinned(store, run)
-    if call:
-        with output_aside(as_json):
-            function = load_function(call, [*options.pop("tools"), *tools_of(store, run)], keys=True)
-            result = rerun(store, run, function, **options)
-        if isinstance(result.error, Exception):
-            click.echo(safe("".join(traceback.format_exception(result.error))), err=True, nl=False)
-        report = report_of(store, result)
+    result = rerun_in_worker(store, *setup_and_target(store, options))
+    if options["as_json"]:
+        print_json(result)
     else:
-        report = ask(command, "rerun", run, options, quiet=as_json)
-    if as_json:
-        print_json(report)
-    else:
-        click.echo(render(msgspec.convert(report, RerunResult)))
-    return 0 if report["identical"] else 1
+        click.echo(render(result))
+    return 0 if result.identical else 1

@@ -11,11 +11,11 @@ from snapshotstore.capture.shadow import UNKNOWN, shadow, unchanged
 from snapshotstore.capture.writer import Fields
 from snapshotstore.errors import InvalidInput
 from snapshotstore.execution.differences import ABSENT, VOLATILE, Difference, blurred
-from snapshotstore.execution.typed import Typed, short_name, typed, untyped
+from snapshotstore.execution.typed import Typed, rebuild, short_name, typed, untyped
 from snapshotstore.records.masking import Masker
 from snapshotstore.records.packing import LOSSY, Packer
 from snapshotstore.records.snapshot import Snapshot
-from snapshotstore.records.unpacking import rebuild, simplify, unpack
+from snapshotstore.records.unpacking import simplify, unpack
 
 Ignore = str | re.Pattern[str] | Iterable[str | re.Pattern[str]]
 _ADDRESS = re.compile(r"(?<= at )0x[0-9a-f]+(?=>)")
@@ -86,7 +86,9 @@ class Comparer:
     def _model(self, step: Any, fields: Fields) -> Difference | None:
         if fields.get("model") is not None and (found := self._resent("model", step.model, fields["model"])):
             return found
-        found = self._resent("system", step.system, fields.get("system")) or self._messages(step, fields.get("messages"))
+        found = self._resent("system", step.system, fields.get("system")) or self._messages(
+            step, fields.get("messages")
+        )
         found = found or self._resent("tools", step.tools, fields.get("tools"))
         found = found or self._resent("params", step.params or {}, fields.get("params") or {})
         if not found and "http" in fields and step.streamed != bool(fields["streamed"]):

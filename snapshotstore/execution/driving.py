@@ -82,7 +82,9 @@ def _start_and_call(session: Session, load: Code, start: Start) -> tuple[Any, Ba
             if not session.refused_aside:
                 raise
             refused = "; ".join(list(session.refused_aside)[:3])
-            raise InvalidInput(f"the code did not start ({error!r:.200}) after it was refused this: {refused}") from error
+            raise InvalidInput(
+                f"the code did not start ({error!r:.200}) after it was refused this: {refused}"
+            ) from error
         session.read_record()
         arguments = start(function)
         watch_what_started(session.guard)

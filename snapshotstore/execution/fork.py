@@ -87,7 +87,9 @@ def fork_code(setup: Setup, load: Code, recorder: Recorder, change: Change) -> F
             root.discard()
 
     error = perform(session, load, lambda function: _start(session, function), conclude)
-    result = ForkResult(run_id="", forked_from=setup.family.root.id, forked_at=change.at, status="diverged", error=error)
+    result = ForkResult(
+        run_id="", forked_from=setup.family.root.id, forked_at=change.at, status="diverged", error=error
+    )
     if session.divergence:
         result.divergence = verdict.with_masking(session.divergence, session)
         return result

@@ -76,7 +76,9 @@ class ForkSession(Session):
             if verdict.replaces is None:
                 raise InvalidInput(f"the result of step {at} cannot be replaced: {verdict.reason}")
             if is_protocol(snapshot.step(self.first)):
-                raise InvalidInput(f"the result of step {at} cannot be replaced: a fork connects to the real MCP server")
+                raise InvalidInput(
+                    f"the result of step {at} cannot be replaced: a fork connects to the real MCP server"
+                )
             replaced_answer(snapshot.step(self.first), result[0], NotImplemented)  # refuses a wrong shape now
         if self.change.from_checkpoint:
             self.checkpoint = next((n for n in range(self.first, 0, -1) if snapshot.step(n).kind == "checkpoint"), 0)
@@ -94,7 +96,9 @@ class ForkSession(Session):
             raise RerunStopped(self.stopped_at)
         for run in self.runs if self.offline else ():
             run.discard()
-        super().stop(divergence or self.script.divergence("unused", self.first, "the record ends before the fork's step"))
+        super().stop(
+            divergence or self.script.divergence("unused", self.first, "the record ends before the fork's step")
+        )
 
     def _stop_before(self, action: str, hint: str) -> NoReturn:
         with self._lock:
@@ -181,7 +185,9 @@ class ForkSession(Session):
         def fallback(action: str) -> Answer:
             answer = serve_whole(action)  # type: ignore[misc]
             family = self.script.family()
-            self._pending = {(s, n): wrapped for (s, n), wrapped in self._pending.items() if s in family and n in s.unused}
+            self._pending = {
+                (s, n): wrapped for (s, n), wrapped in self._pending.items() if s in family and n in s.unused
+            }
             self.offline &= bool(self._pending)
             return answer
 

@@ -18,7 +18,7 @@ class Permitted(Unwatched):
         self._guard, self._permit = guard, guard.new_permit(kinds)
 
     def around(self, function: Callable[..., Any], form: Form) -> Callable[..., Any]:
-        return watched(function, lambda *_: self)  # type: ignore[no-any-return]
+        return watched(function, lambda *_: self, form)  # type: ignore[no-any-return]
 
     @contextlib.contextmanager
     def inside(self) -> Iterator[None]:

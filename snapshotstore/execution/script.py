@@ -10,11 +10,10 @@ from snapshotstore.capture.writer import Fields
 from snapshotstore.errors import InvalidInput
 from snapshotstore.execution.compare import Comparer
 from snapshotstore.execution.differences import ABSENT, Difference
+from snapshotstore.execution.results import Divergence, Kind
 from snapshotstore.execution.typed import typed
 from snapshotstore.providers.messages import read_response
-from snapshotstore.execution.results import Divergence, Kind
 from snapshotstore.records.snapshot import Snapshot
-from snapshotstore.records.unpacking import Lossy
 
 COMPARED = ("model", "tool", "value", "decision", "memory_read", "memory_write")
 Key = tuple[str, str]

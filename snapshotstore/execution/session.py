@@ -13,8 +13,7 @@ from typing import Any, NoReturn
 
 from snapshotstore.capture.directing import Answer, Running
 from snapshotstore.capture.recorder import Recorder
-from snapshotstore.capture.run import Run, current_run, enclosing_step
-from snapshotstore.capture.watchers import innermost
+from snapshotstore.capture.run import Run, current_run
 from snapshotstore.capture.writer import Fields
 from snapshotstore.config import Config
 from snapshotstore.errors import LoopDetected
@@ -98,7 +97,9 @@ class Session:
             raise RefusedDuringRerun(f"this thread is under a rerun's guard, and may not {what}")
 
     def aside_notes(self) -> list[str]:
-        return [f"{who} got an OSError when it tried to {what}" for what, who in self.refused_aside.items()][:_MOST_NOTED]
+        return [f"{who} got an OSError when it tried to {what}" for what, who in self.refused_aside.items()][
+            :_MOST_NOTED
+        ]
 
     def stop(self, divergence: Divergence | None) -> NoReturn:
         """Without a divergence, the record has simply come to its end."""

@@ -1,6 +1,8 @@
 """Which tools may really run: those known to be reads, and those that only run a sub-agent."""
 
+import contextlib
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -8,12 +10,14 @@ from typing import Any
 from snapshotstore.analysis.effects import call_effect
 from snapshotstore.capture.wrappers import DECLARED_EFFECTS
 from snapshotstore.config import ToolsConfig
+from snapshotstore.errors import SnapshotStoreError
 from snapshotstore.execution.compare import Comparer
-from snapshotstore.execution.family import Family
+from snapshotstore.execution.family import Family, load_family
 from snapshotstore.execution.script import Script
 from snapshotstore.providers.messages import read_response
 from snapshotstore.records.snapshot import Snapshot
 from snapshotstore.records.unpacking import Lossy
+from snapshotstore.store import Store
 
 # Frameworks take a structured answer as a call to a tool of this name, which no code stands behind.
 _ANSWER_TOOL = "final_result"
@@ -80,12 +84,20 @@ class SubAgents:
             return False
         if has_unwrapped or _unwrapped(_tools(steps)) or not all(step.wrapped for step in replies):
             return False
-        if is_known_read(str(tool.name), None, self._config):
+        if is_known_read(str(tool.name), DECLARED_EFFECTS.get(tool.name, tool.effects), self._config):
             return True
         declared = tool.effects or DECLARED_EFFECTS.get(tool.name) or None
         if call_effect(str(tool.name), tool.arguments, self._config, declared=declared, files=tool.files).changes:
             return False
         return self._is_confined or read_response(replies[-1].response).text == tool.result
+
+
+def entered_by_commands(store: Store, run: Snapshot) -> set[int]:
+    """As far as can be said without the code, which may declare its tools otherwise now."""
+    family = Family(run, {})
+    with contextlib.suppress(SnapshotStoreError):  # a child is gone, which a fork will say
+        family = load_family(store, run)
+    return SubAgents(family, store.config.tools, is_confined=sys.platform == "linux").entered(run)
 
 
 def _tools(steps: Iterable[Any]) -> list[Any]:

@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from snapshotstore.records.packing import type_name
-from snapshotstore.records.unpacking import Lossy, simplify
+from snapshotstore.records.packing import builtin_base, type_name
+from snapshotstore.records.unpacking import Lossy, imported_class, restore, simplify
 
 
 class Typed(Struct, frozen=True):
@@ -49,3 +49,13 @@ def untyped(value: Any) -> Any:
     if type(value) is list:
         return list(map(untyped, value))
     return untyped(value.value) if type(value) is Typed else value
+
+
+def rebuild(tag: str, node: dict[str, Any]) -> Any:
+    """For `unpack`. Unlike `restore`, it also makes a plain object again from its fields, if it has them all."""
+    cls = imported_class(node["type"]) if tag == "lossy" and node.get("whole") else None
+    if cls is None or builtin_base(cls) is not object or hasattr(cls, "__del__"):
+        return restore(tag, node)
+    instance = object.__new__(cls)
+    getattr(instance, "__dict__", {}).update(node["fields"])
+    return instance

@@ -11,13 +11,14 @@ from datetime import date, datetime, time, timedelta
 from enum import Enum
 from math import isfinite
 from pathlib import PurePath
-from types import MappingProxyType, SimpleNamespace
+from types import MappingProxyType, MemberDescriptorType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from snapshotstore.errors import LimitExceeded
 from snapshotstore.records.concealing import VALUE_KEYS, Concealer
 from snapshotstore.records.jsonio import dumps
 from snapshotstore.records.masking import Masker
+from snapshotstore.records.objects import is_application_code, is_small
 from snapshotstore.records.reading import ABSENT, attributes, is_mapping, stored_attribute, stored_items
 
 MASKED, LOSSY, REFUSED = 1, 2, 4
@@ -30,6 +31,7 @@ _MAX_DECIMAL_BITS = 8000  # Python refuses to print or parse much longer integer
 _REMEMBERED = 4096
 _FEW = 8
 _MODEST_TEXT = MAX_VALUE_BYTES // _FEW
+_PLAIN_DEPTH, _PLAIN_FIELDS = 3, 32
 _SCALARS = {"decimal:Decimal": "decimal", "uuid:UUID": "uuid", "fractions:Fraction": "fraction"}
 
 
@@ -81,7 +83,7 @@ class Packer:
         self._share_text = share_text
         self._clean, self._clean_keys = masker.clean_texts, masker.clean_keys
         self._path: set[int] = set()
-        self._containers = self._size = 0
+        self._containers = self._size = self._plain_depth = 0
 
     def pack(self, value: Any) -> Any:
         """Never raises for the value's sake: what cannot be kept is described instead."""
@@ -300,9 +302,31 @@ class Packer:
 
     def _described(self, value: Any, depth: int) -> Any:
         if not is_mapping(value):
-            return self._lossy(value, self.masked(_text_of(repr, value))[:_MAX_DESCRIPTION])
+            packed = self._lossy(value, self.masked(_text_of(repr, value))[:_MAX_DESCRIPTION])
+            return packed | self._plain_fields(value, depth)
         packed, items = self._lossy(value, "a mapping"), stored_items(value)
         return packed if items is None else packed | {"items": self._walk(items, depth)}
+
+    def _plain_fields(self, value: Any, depth: int) -> dict[str, Any]:
+        """Of the application's own small objects. Large ones and private fields are more often its machinery."""
+        cls = type(value)
+        if self._plain_depth >= _PLAIN_DEPTH or callable(value) or not is_application_code(cls.__module__):
+            return {}
+        slots = (
+            name for base in cls.__mro__ for name, each in vars(base).items() if type(each) is MemberDescriptorType
+        )
+        stored = attributes(value) | {
+            name: item for name in slots if (item := stored_attribute(value, name)) is not ABSENT
+        }
+        fields = {name: item for name, item in stored.items() if not name.startswith("_") and is_small(item)}
+        if not fields or len(stored) > _PLAIN_FIELDS:
+            return {}
+        self._plain_depth += 1
+        try:
+            packed = {"fields": self._walk(fields, depth + 1)}
+        finally:
+            self._plain_depth -= 1
+        return packed | {"whole": True} if fields.keys() == stored.keys() == attributes(value).keys() else packed
 
     def _lossy(self, value: Any, description: str) -> dict[str, Any]:
         self.flags |= LOSSY

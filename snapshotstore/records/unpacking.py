@@ -110,7 +110,7 @@ def restore(tag: str, node: dict[str, Any]) -> Any:
             return _in_zone(moment, node["zone"]) if "zone" in node else moment
         if tag in _SIMPLE:
             return _SIMPLE[tag](content)
-        cls = _imported_class(node["type"])
+        cls = imported_class(node["type"])
         if tag == "error":
             return _exception(cls, node)
         return content if cls is None else _BUILDERS[tag](cls, content, node)
@@ -126,7 +126,7 @@ def _in_zone(moment: datetime | time, zone: str) -> datetime | time:
         return moment
 
 
-def _imported_class(name: str) -> Any:
+def imported_class(name: str) -> Any:
     module, _, qualified = name.partition(":")
     found: Any = sys.modules.get(module)
     for part in qualified.split("."):

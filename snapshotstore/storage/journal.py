@@ -3,7 +3,7 @@
 import contextlib
 import os
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -187,9 +187,13 @@ class Journals:
 
     def salvage(self, run_id: str, reader: JournalReader, spare_header: dict[str, Any]) -> None:
         """Rewrites a damaged journal as the lines before the damage, with the rest kept as raw bytes."""
+        self.put(run_id, _salvaged(reader.chunks(), spare_header))
+
+    def put(self, run_id: str, parts: Iterable[bytes]) -> None:
+        """Writes a whole journal, in the place of any that the run has."""
         writer = self.create(run_id, staged=True)
         try:
-            for line in _salvaged(reader.chunks(), spare_header):
+            for line in parts:
                 writer.append(line, closing=True)
             writer.close()
         except BaseException:

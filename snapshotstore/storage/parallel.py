@@ -8,6 +8,8 @@ from concurrent.futures import Future
 from contextvars import Context
 from typing import TypeVar
 
+from snapshotstore.own_work import own_work
+
 T = TypeVar("T")
 R = TypeVar("R")
 _inside = threading.local()
@@ -29,6 +31,7 @@ def parallel_map(function: Callable[[T], R], items: Iterable[T], workers: int) -
             except BaseException as error:
                 future.set_exception(error)
 
+    @own_work
     def work() -> None:
         _inside.worker = True
         while task := tasks.get():

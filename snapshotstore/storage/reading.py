@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec import structs
 
 from snapshotstore.errors import AmbiguousId, DamagedSnapshot, InvalidInput, RunNotFound, SnapshotExpired
+from snapshotstore.own_work import own_work
 from snapshotstore.records.body import Body
 from snapshotstore.records.filters import RunFilter
 from snapshotstore.records.snapshot import Snapshot
@@ -235,6 +236,7 @@ class Reader:
                 variants += [new for each in variants if (new := each.respelled(other)) not in variants]
         return variants
 
+    @own_work
     def find(self, wanted: RunFilter, *, before: Position | None = None, page: int = 500) -> Iterator[Summary]:
         found = [self._find(each, before, page) for each in self.variants(wanted)]
         return found[0] if len(found) == 1 else heapq.merge(*found, key=lambda run: run.position, reverse=True)

@@ -8,6 +8,7 @@ from contextvars import Context
 from datetime import datetime
 
 from snapshotstore.errors import SnapshotStoreError, StoreUnavailable
+from snapshotstore.own_work import own_work
 from snapshotstore.storage.locks import fork_gate
 from snapshotstore.storage.vault import Vault
 
@@ -108,6 +109,7 @@ class Sealer:
             self._shift = None
             self._changed.notify_all()
 
+    @own_work
     def _work(self, shift: object) -> None:
         sealing = None
         while (work := self._next_round(shift)) is not None:
@@ -135,6 +137,7 @@ class Sealer:
                 except RuntimeError:  # from Python 3.12, no thread starts during exit
                     self._follow_up(now)
 
+    @own_work
     def _follow_up(self, now: datetime) -> None:
         try:
             self._afterwards(now)

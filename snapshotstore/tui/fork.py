@@ -18,6 +18,7 @@ from textual.widgets import Input, Static, TextArea
 from snapshotstore.cli import text
 from snapshotstore.errors import InvalidInput
 from snapshotstore.execution.forkable import forkability
+from snapshotstore.execution.tools import entered_by_commands
 from snapshotstore.replay.opened import OpenedRun
 from snapshotstore.tui.base import View
 
@@ -37,7 +38,7 @@ def obstacle(opened: OpenedRun, number: int) -> str | None:
         return "This run cannot be forked: its steps have expired."
     if number == 0:
         return "Choose the step to fork at, then press f."
-    verdict = forkability(opened.snapshot, number)
+    verdict = forkability(opened.snapshot, number, entered_by_commands(opened.store, opened.snapshot))
     return None if verdict.forkable else f"Step {number} cannot be forked: {verdict.reason}."
 
 
@@ -62,7 +63,8 @@ class ForkForm(View):
     def __init__(self, opened: OpenedRun, number: int, settings: ForkSettings) -> None:
         super().__init__()
         self._opened, self._number, self._settings = opened, number, settings
-        self._verdict, step = forkability(opened.whole(), number), opened.whole().step(number)
+        step, entered = opened.whole().step(number), entered_by_commands(opened.store, opened.whole())
+        self._verdict = forkability(opened.whole(), number, entered)
         self._name, self._recorded, self._is_json = step.kind.replace("_", " "), "", False
         if self._verdict.replaces:
             self._recorded, self._is_json = _editable(getattr(step, _RESULTS.get(step.kind, "result")))
@@ -81,7 +83,7 @@ class ForkForm(View):
             about = f"What the step gave{form}. {self._how}, or leave it to run this step live too."
         yield Static(Text(text.one_line(about)), classes="about")
         yield self._result
-        warning = ("From this step on, real models and real tools will run.", "yellow")
+        warning = ("From this step on, the model and the tools that only read run live.", "yellow")
         yield Static(Text.assemble("The agent's code. ", warning), classes="about")
         yield self._code
 

@@ -38,17 +38,18 @@ class Head(NamedTuple):
 
 
 class ServedBody:
-    """A recorded body, which ends as it did then."""
+    """A recorded body, which ends as it did then. Like a live one it is given once, though SDKs go back to drain it."""
 
     def __init__(self, data: bytes, answer: Answer | None = None) -> None:
-        self._data, self._answer = data, answer
+        self._unread, self._answer = iter([data]), answer
 
     def __iter__(self) -> Iterator[bytes]:
-        yield self._data
+        yield from self._unread
         if self._answer:
             self._answer.conclude()
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        yield self._data
+        for data in self._unread:
+            yield data
         if self._answer:
             await self._answer.conclude_async()

@@ -1,6 +1,7 @@
 """Takes one HTTP request through a run: records it, serves it from the record, or lets it pass."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 from urllib.parse import urlsplit
 
@@ -60,7 +61,8 @@ def send(wire: SyncWire) -> Any:
         return lookup.response(lookup.as_step(lambda: lookup.keep(*wire.read(wire.send())))())
     try:
         if (answer := call.answer) is None:
-            return call.responded(wire.send())
+            with call.connecting():
+                return call.responded(wire.send())
         answer.wait()
         answer.on_serve()
         if answer.status is None:
@@ -81,7 +83,8 @@ async def send_async(wire: AsyncWire) -> Any:
         return lookup.response(await lookup.as_step(fetch)())
     try:
         if (answer := call.answer) is None:
-            return call.responded(await wire.send_async())
+            with call.connecting():
+                return call.responded(await wire.send_async())
         await answer.wait_async()
         answer.on_serve()
         if answer.status is None:
@@ -96,6 +99,7 @@ class _Call:
     def __init__(self, wire: Wire) -> None:
         self.answer: Answer | None = None
         self.lookup: Lookup | None = None
+        self.connecting: Callable[[], AbstractContextManager[Any]] = nullcontext
         self._exchange: Exchange | None = None
         self._wire, self._run = wire, current_run()
         run, model_call = hooked_run(), None
@@ -118,7 +122,8 @@ class _Call:
     def _begin(self, request: Request, api: Api, body: Json, fields: Fields) -> None:
         run = self._run
         if director := run.director:
-            self.answer = director.answer(run, "model", fields)
+            answer = director.answer(run, "model", fields)
+            self.answer, self.connecting = answer if isinstance(answer, Answer) else None, director.connecting
             if self.answer is None and (model := director.other_model()):
                 try:
                     url, body = with_model(request.url, body, model)

@@ -186,7 +186,10 @@ def _stdio(module: Any) -> Change:
     @functools.wraps(original)
     @contextlib.asynccontextmanager
     async def stdio_client(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        async with _no_server() if _serverless() else original(*args, **kwargs) as streams:
+        director = current_run().director
+        async with contextlib.AsyncExitStack() as server:
+            with director.starting_server() if director else contextlib.nullcontext():
+                streams = await server.enter_async_context(_no_server() if _serverless() else original(*args, **kwargs))
             yield streams
 
     return module, "stdio_client", stdio_client

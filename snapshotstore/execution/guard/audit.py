@@ -1,6 +1,5 @@
 """Side effects that begin by naming their target. Python announces most of them as audit events."""
 
-import contextlib
 import functools
 import os
 import socket
@@ -59,16 +58,16 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _sending(guard: Guard, connection: socket.socket, *_: Any, **__: Any) -> None:
-    peer = None
-    with contextlib.suppress(OSError):  # it is not connected, and the send itself will say so
-        peer = connection.getpeername()
-    guard.sending(peer)
+    guard.sending(connection)
 
 
 def install() -> None:
     sys.addaudithook(_audit)
     # These raise no audit event: a connection that was open before, and a process that is spawned.
-    for owner, names in ((socket.socket, ("send", "sendall", "sendfile", "sendmsg")), (ssl.SSLSocket, ("send", "write"))):
+    for owner, names in (
+        (socket.socket, ("send", "sendall", "sendfile", "sendmsg")),
+        (ssl.SSLSocket, ("send", "write")),
+    ):
         for name in names:
             setattr(owner, name, checked(getattr(owner, name), _sending))
     BaseProcess.start = checked(BaseProcess.start, lambda guard, _: guard.subprocess("python"))  # type: ignore[method-assign]

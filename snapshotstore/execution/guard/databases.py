@@ -10,10 +10,10 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
+from weakref import WeakValueDictionary
 
 from snapshotstore.execution.guard.rules import Guard, guard_in_force
 from snapshotstore.execution.results import RefusedDuringRerun, RerunStopped
-from snapshotstore.own_work import own_work
 
 _LARGEST_COPY = 2**30
 _CREATING = (sqlite3.SQLITE_CREATE_TABLE, sqlite3.SQLITE_CREATE_INDEX, sqlite3.SQLITE_CREATE_VIEW)
@@ -78,22 +78,26 @@ class _Authorizer:
         return sqlite3.SQLITE_DENY
 
 
+_authorizers: WeakValueDictionary[int, _Authorizer] = WeakValueDictionary()
+"""By the id of the connection, which keeps each alive."""
+
+
 def _text(value: str | bytes) -> str:
     return os.fsdecode(value)
 
 
 def watch(guard: Guard, connection: sqlite3.Connection, real: str | None = None) -> bool:
-    """Statements that it has cached are then prepared, and so asked about, again. False if it needs no watching."""
+    """Statements that it has cached are then prepared, and so asked about, again. False if it is closed."""
     try:
-        connection.set_authorizer(None)
-        authorizer = _Authorizer(connection, real)
-        if "snapstore_version" in authorizer._existing:  # a catalog
-            return False
-        connection.set_authorizer(authorizer)
+        if id(connection) in _authorizers:
+            # Setting any flag has that effect. `set_authorizer` could deadlock with a thread inside the earlier one.
+            sqlite3.Cursor(connection).execute("PRAGMA count_changes = 0")
+        else:
+            connection.set_authorizer(_authorizers.setdefault(id(connection), _Authorizer(connection, real)))
     except sqlite3.Error as error:
         if "closed" in str(error):
             return False
-        if "thread" not in str(error):  # that thread's work alone can use it, and is never the code's own
+        if "thread" not in str(error):  # only that thread can use it, and it is not the code's
             guard.unwatched.append(f"what was done with an SQLite connection that could not be watched: {error}")
     return True
 
@@ -101,12 +105,12 @@ def watch(guard: Guard, connection: sqlite3.Connection, real: str | None = None)
 def watch_open_ones(guard: Guard) -> None:
     global _may_be_open
     if _may_be_open:
-        kinds = set(_with_subclasses(sqlite3.Connection))
+        kinds = {kind for kind in _with_subclasses(sqlite3.Connection) if not hasattr(kind, "is_catalog")}
         watched = [watch(guard, each) for each in gc.get_objects() if type(each) in kinds]
         _may_be_open = any(watched)
 
 
-def _with_subclasses(kind: type) -> list[type]:
+def _with_subclasses(kind: type[Any]) -> list[type]:
     return [kind, *(each for subclass in kind.__subclasses__() for each in _with_subclasses(subclass))]
 
 
@@ -122,7 +126,7 @@ def _private_copy(path: str) -> str:
 
 
 def _guarded_connect(database: Any, *args: Any, **kwargs: Any) -> Any:
-    if (guard := guard_in_force()) is None:
+    if (guard := guard_in_force()) is None or (guard.kernel is None and hasattr(kwargs.get("factory"), "is_catalog")):
         return _connect(database, *args, **kwargs)
     path, real = _file_of(database), None
     if path and guard.copies_databases and not guard.allowances.path(path):

@@ -7,13 +7,11 @@ import gc
 import io
 import logging
 import os
-import sqlite3
 import stat
 import sys
 import weakref
 from typing import Any
 
-from snapshotstore.execution.guard import databases
 from snapshotstore.execution.guard.rules import Guard, checked
 from snapshotstore.storage.locks import descriptors_held
 

@@ -6,6 +6,7 @@ import functools
 import os
 import platform
 import shlex
+import socket
 import sys
 import threading
 import uuid
@@ -61,6 +62,7 @@ class Guard:
         self.own_queues: set[int] = set()
         self.has_handed_over = False
         self._model_addresses = Allowances()
+        self._ports_reached: set[int | None] = set()
 
     @property
     def copies_databases(self) -> bool:
@@ -70,9 +72,10 @@ class Guard:
     def blind_spots(self) -> list[str]:
         if self.is_confined:
             return []
+        gaps = [f"{gap}, which this kernel cannot confine" for gap in self.kernel.gaps] if self.kernel else []
         drivers = [name for name in _UNSEEN_DRIVERS if name in sys.modules]
         said = [f"what {', '.join(drivers)} did, which only the kernel can watch"] if drivers else []
-        return said + self.unwatched
+        return gaps + said + self.unwatched
 
     def new_permit(self, kinds: tuple[str, ...], *, for_model: bool = False) -> Permit:
         if self.kernel and not for_model:
@@ -109,6 +112,7 @@ class Guard:
                 self.kernel.let_through(host, port)
         elif not self._is_allowed(self.allowances, host, port):
             self.check("network", host, action or f"reach {host}" + (f":{port}" if port else ""))
+        self._ports_reached.add(port)
 
     def _is_allowed(self, allowances: Allowances, host: str, port: int | None) -> bool:
         token = scopes.permit.set(None)
@@ -125,8 +129,14 @@ class Guard:
         elif address:  # a socket pair, such as an event loop wakes itself with, has none
             self.network(address, None)
 
-    def sending(self, peer: Any) -> None:
-        """A model's connection also sends between requests, as when a stream is closed."""
+    def sending(self, connection: socket.socket) -> None:
+        try:
+            own, peer = connection.getsockname(), connection.getpeername()
+        except OSError:  # it is not connected, and the send itself will say so
+            return
+        if isinstance(own, tuple) and own[1] in self._ports_reached:
+            return  # a server in this process, such as a test's, answers what was let through
+        # A model's connection also sends between requests, as when a stream is closed.
         if not (isinstance(peer, tuple) and self._is_allowed(self._model_addresses, peer[0], peer[1])):
             self.address(peer)
 

@@ -30,7 +30,7 @@ class Confinement:
 
     def refusals(self) -> list[tuple[str, str, int]]:
         """Since it was last asked: what was tried, what would allow it, and by which thread."""
-        return [tuple(message) for message in self._channel.receive()]  # type: ignore[misc]
+        return [tuple(message) for message in self._channel.receive()]
 
 
 def confine(allowances: Allowances, folder: str, *, may_come_to_write: bool) -> Confinement:

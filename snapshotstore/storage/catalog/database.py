@@ -29,6 +29,10 @@ _NO_TIMEOUTS = sa.text(
 )
 
 
+class CatalogConnection(sqlite3.Connection):
+    is_catalog = True  # which a rerun's guard leaves alone
+
+
 class Database:
     def __init__(
         self, url: str, *, read_only: bool = False, reserve_for: Callable[[Path], Reserve | None] = lambda folder: None
@@ -50,7 +54,12 @@ class Database:
         def connect() -> sqlite3.Connection:
             uri = f"{file.as_uri()}?mode={'ro' if self.read_only else 'rw'}"
             connection = sqlite3.connect(
-                uri, timeout=_BUSY_SECONDS, uri=True, isolation_level=None, check_same_thread=False
+                uri,
+                timeout=_BUSY_SECONDS,
+                uri=True,
+                isolation_level=None,
+                check_same_thread=False,
+                factory=CatalogConnection,
             )
             # With the default rollback journal, deleted text is overwritten and its pages are given back at once.
             connection.execute("PRAGMA secure_delete = ON")

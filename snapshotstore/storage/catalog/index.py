@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from snapshotstore.own_work import own_work
 from snapshotstore.records.filters import RunFilter, facets_of
 from snapshotstore.records.hashing import facet as facet_of
 from snapshotstore.records.jsonio import dumps, loads
@@ -163,6 +164,7 @@ class RunIndex:
             query = query.where(sa.exists().where(other.c.run_id == RUNS.c.id, other.c.facet == facet))
         return query, FACETS.c.started
 
+    @own_work
     def _pages(self, query: Any, started: Any, before: Position | None, page: int) -> Iterator[Summary]:
         order = (started, RUNS.c.created, RUNS.c.id)
         query = query.order_by(*(column.desc() for column in order))

@@ -1,0 +1,127 @@
+"""Runs in the code's own interpreter: has the kernel confine it, then reruns or forks."""
+
+import atexit
+import contextlib
+import functools
+import importlib
+import json
+import os
+import pickle
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from snapshotstore.capture.instrument import install, instrument
+from snapshotstore.capture.instrument.named_tools import NamedTools, split_reference
+from snapshotstore.capture.printed import Printed
+from snapshotstore.capture.recorder import Recorder
+from snapshotstore.errors import InvalidInput, SnapshotStoreError
+from snapshotstore.execution.allowances import Allowances
+from snapshotstore.execution.compare import Comparer
+from snapshotstore.execution.driving import wait_for_threads
+from snapshotstore.execution.fork import fork_code
+from snapshotstore.execution.kernel import confine
+from snapshotstore.execution.programs import ORDER_VARIABLE, Program, show_error
+from snapshotstore.execution.rerun import rerun_code
+from snapshotstore.execution.results import ForkResult, RerunResult
+from snapshotstore.execution.session import Setup
+from snapshotstore.execution.workers import Order
+from snapshotstore.records.jsonio import to_data
+from snapshotstore.storage.journal import Journals
+
+_READ_ONLY_POSTGRES = "-c default_transaction_read_only=on"
+
+
+def main() -> None:
+    launch = json.loads(os.environ.pop(ORDER_VARIABLE))
+    letter, answer = launch["descriptors"]
+    os.set_inheritable(answer, False)
+    with open(letter, "rb") as file:
+        order: Order = pickle.load(file)
+    _confine(order)
+    owner = os.getpid()
+    try:
+        reply = {"result": _result(order, launch)}
+    except SnapshotStoreError as error:
+        reply = {"refused": str(error)}
+    except KeyboardInterrupt:
+        reply = {"refused": "it was interrupted"}
+    except BaseException as error:
+        show_error(error)
+        reply = {"refused": f"the code could not be run: {type(error).__name__}"}
+    if os.getpid() == owner:
+        with open(answer, "w") as file:
+            json.dump(reply, file)
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):  # the code has closed it, or its reader has gone
+            stream.flush()
+    os._exit(0)
+
+
+def _confine(order: Order) -> None:
+    setup, runs_tools = order.setup, bool(order.change and order.change.run_tools)
+    assert setup.folder, "whoever starts a worker makes its folder"
+    allowances = Allowances(setup.allow)
+    allowances.add("write", setup.folder)
+    if order.change and not (runs_tools or allowances.targets["network"]):
+        # A read tool may connect, and other code could then write through its connection.
+        os.environ["PGOPTIONS"] = f"{os.environ.get('PGOPTIONS', '')} {_READ_ONLY_POSTGRES}".strip()
+    sys.dont_write_bytecode = True
+    setup.kernel = confine(allowances, setup.folder, may_come_to_write=runs_tools)
+
+
+def _result(order: Order, launch: dict[str, Any]) -> Any:
+    setup, tools = order.setup, NamedTools(order.target.tools)
+    result: RerunResult | ForkResult
+    instrument() if order.change else install()
+    tools.install()
+
+    def load() -> Callable[..., Any]:
+        if order.target.call:
+            return _import(order.target.call)
+        return functools.partial(_run_whole, Program(launch["kind"], launch["target"], tools), setup)
+
+    if order.change:
+        journals = Journals(Path(setup.folder or "", "journals"))
+        recorder = Recorder(journals, order.archive_address, setup.config, None, lambda: None, lambda _: None)
+        result = fork_code(setup, load, recorder, order.change)
+    else:
+        result = rerun_code(setup, load)
+    if isinstance(result.error, Exception):
+        show_error(result.error)
+    plain = Comparer(setup.config.masking.masker(), ()).plain
+    return to_data(msgspec.structs.replace(result, output=plain(result.output), error=plain(result.error)))
+
+
+def _import(reference: str) -> Callable[..., Any]:
+    module, name = split_reference(reference)
+    sys.path.insert(0, os.getcwd())
+    try:
+        return functools.reduce(getattr, name.split("."), importlib.import_module(module))  # type: ignore[return-value]
+    except (ImportError, AttributeError) as error:
+        raise InvalidInput(f"cannot load {reference}: {error}; run this from the folder that holds it") from None
+
+
+def _run_whole(program: Program, setup: Setup) -> str | None:
+    before, printed, exit = set(threading.enumerate()), Printed(), None
+    try:
+        program()
+    except SystemExit as error:
+        exit = error
+    finally:  # exit handlers are the program's code too
+        wait_for_threads(before, None)
+        atexit._run_exitfuncs()
+    if exit is not None and exit.code:
+        raise exit
+    if "process" not in (recorded := setup.family.root.plain).body.header:
+        return None
+    text, mask = printed.text(), setup.config.masking.masker().text
+    # Threads print in any order.
+    same = isinstance(recorded.output, str) and sorted(recorded.output.split("\n")) == sorted(
+        mask(text or "").split("\n")
+    )
+    return recorded.output if same else text
