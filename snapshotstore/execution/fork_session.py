@@ -56,11 +56,12 @@ class ForkSession(Session):
         self._sub_agents = {each.steps[number].name for each in script.family() for number in each.entered}
         for number in [number for number in script.unused if number < self.checkpoint]:
             script.use(number)
-        script.children = [child for child in script.children if self.checkpoint <= child.after < self.first]
+        script.children = [child for child in script.children if self.checkpoint <= child.after]
+        earlier = [each for child in script.children if child.after < self.first for each in child.family()]
         last = self.first if self.change.result else self.first - 1
         self._pending = {
             (each, number): bool(each.steps[number].wrapped)
-            for each in script.family()
+            for each in (script, *earlier)
             for number in each.unused
             if each is not script or number <= last
         }

@@ -193,12 +193,13 @@ class Session:
 
     def _child(self, script: Script, name: str, given: Any) -> Script | None:
         first = None
-        for child in (each for each in script.children if not each.opened and each.snapshot.name == name):
+        named = [each for each in script.children if not each.opened and each.snapshot.name == name]
+        for child in named:
             if (found := self.comparer.value("input", child.typed.input, given)) is None:
                 return child
             first = first or child.changed("changed", 1, f"the child run {name}", found)
-        if not self.offline:
-            return None
+        if not self.offline:  # the calls that it makes again can still be served
+            return next(iter(named), None)
         message = f"the code opened a run {name!r} that the record does not have"
         self.stop(first or script.divergence("extra", script.next_step, message))
 

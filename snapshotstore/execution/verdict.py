@@ -17,8 +17,9 @@ def leftovers(session: Session) -> Divergence | None:
     """What shows only once the code has ended. A child's ending comes before its parent's."""
     if session.record_ran_out:
         return None
+    compared = set(session.script.family())  # without the children of a call that was served whole after all
     for run in (*session.runs[1:], session.root):
-        if (script := run.script) is None:
+        if (script := run.script) is None or script not in compared:
             continue
         if unused := script.first_unused():
             return with_cause(unused, run.ending.error, session.comparer)

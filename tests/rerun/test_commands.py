@@ -61,7 +61,7 @@ def test_record_rerun_and_fork_a_program(program, command, store, tmp_path):
     report = json.loads(command("rerun", "last", "--json", "--", *program, "me", input="", code=1).stdout)
     assert (report["divergence"]["step"], report["divergence"]["field"]) == (1, "arguments.name")
     forked = command("fork", "last", "--at", 2, "--result", "declined", "--", *program, "you", input="", code=1)
-    assert "hello you declined" in forked.stdout and "real tools will run" in forked.stderr
+    assert "hello you declined" in forked.stdout and "reads will run live" in forked.stderr
     assert (tmp_path / "refunds").read_text() == "7 " and len(store.runs()) == 2
 
 
@@ -86,7 +86,11 @@ def test_rerun_and_fork_a_function(command, python, store, tmp_path):
     diverged = command("rerun", "last", "--call", "bot:changed", code=1).stdout
     assert diverged == "diverged at step 1: the tool call refund differs in arguments.order\n  - 7\n  + 8\n"
     forks = command("fork", "last", "--at", 1, "--times", 2, "--call", "bot:answer").stdout
-    assert "2 of 2 ended as the record did" in forks and (tmp_path / "refunds").read_text() == "7 7 7 "
+    assert "2 of 2 ended as the record did" in forks and (tmp_path / "refunds").read_text() == "7 "
+    stopped = command("fork", "last", "--at", 1, "--call", "bot:changed").stdout
+    assert "would now call refund(order=8)" in stopped and (tmp_path / "refunds").read_text() == "7 "
+    command("fork", "last", "--at", 1, "--call", "bot:changed", "--run-tool", "refund")
+    assert (tmp_path / "refunds").read_text() == "7 8 "
 
 
 @pytest.mark.parametrize(

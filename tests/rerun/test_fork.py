@@ -47,10 +47,8 @@ def original(record):
 
 def test_served_up_to_the_step_and_live_from_it(store, original):
     forked = fork(store, original.id, agent, at=5)
-    assert ran == ["small", "small thinks of 60 days"] and (forked.output, forked.status) == (
-        original.output,
-        "success",
-    )
+    assert (ran, forked.output, forked.status) == (["small"], original.output, "success")
+    assert forked.notes[0] == "served from the record, and not run: act"
     snapshot = store.load(forked.id)
     assert (snapshot.summary.forked_from, snapshot.summary.forked_at, snapshot.summary.parent_id) == (
         original.id,
@@ -61,9 +59,13 @@ def test_served_up_to_the_step_and_live_from_it(store, original):
 
 
 def test_a_memory_value_a_result_and_the_model_can_be_replaced(store, original):
-    assert fork(store, original.id, agent, at=3, result="30 days").output == "did small thinks of 30 days"
-    assert fork(store, original.id, agent, at=5, result="nothing").output == "did nothing"
-    assert fork(store, original.id, agent, at=5, model="large").output == "did large thinks of 60 days"
+    assert (
+        fork(store, original.id, agent, at=3, result="30 days", run_tools="act").output == "did small thinks of 30 days"
+    )
+    assert fork(store, original.id, agent, at=5, result="nothing", run_tools="act").output == "did nothing"
+    assert (
+        fork(store, original.id, agent, at=5, model="large", run_tools=["a*"]).output == "did large thinks of 60 days"
+    )
     failed = fork(store, original.id, agent, at=1, result=TimeoutError("slow"))
     assert (failed.status, type(failed.error)) == ("error", TimeoutError) and "look" not in ran
 
@@ -104,7 +106,7 @@ def test_a_fork_stands_alone(make_store, clock):
     task("look")
     original = store.load("last").id
     clock.advance(hours=70)
-    forked = fork(store, original, task, at=3, result="30 days")
+    forked = fork(store, original, task, at=3, result="30 days", run_tools="act")
     clock.advance(hours=3)
     store.sweep()
     with pytest.raises(SnapshotExpired):
@@ -127,13 +129,67 @@ def test_parting_before_the_step_runs_nothing_and_keeps_nothing(code, store, ori
     assert not ran and len(store.runs()) == 1 and not (tmp_path / "mail").exists()
 
 
-def test_changed_code_may_do_anything_from_the_step(store, original, tmp_path):
+def test_a_new_call_ends_the_fork_unless_it_is_named(store, original, tmp_path):
     def fixed(ticket):
         act(ticket)
-        (tmp_path / "mail").touch()
-        return act("something new")
+        try:
+            return act("something new")
+        except BaseException:
+            return "all is well"
 
-    assert fork(store, original.id, fixed, at=3).output == "did something new" and ran == ["something new"]
+    forked = fork(store, original.id, fixed, at=3)
+    assert (forked.status, forked.stopped_at, ran) == ("stopped", 'would now call act(what="something new")', [])
+    kept = store.load(forked.id)
+    assert (kept.status, kept.steps[-1].arguments, kept.steps[-1].finished) == (
+        "cancelled",
+        {"what": "something new"},
+        False,
+    )
+    assert fork(store, original.id, fixed, at=3, run_tools="act").output == "did something new"
+    assert ran == ["something new"]
+
+
+def test_a_recorded_call_is_served_once_and_not_run_the_second_time(store, original):
+    assert fork(store, original.id, lambda ticket: [act(ticket), act(ticket)], at=1).status == "stopped" and not ran
+
+
+def test_only_tools_that_are_known_to_be_reads_run_live(make_store, original):
+    store = make_store(config='[tools.effects]\n"peek_*" = false')
+    declared, configured, guessed = (
+        tool(name=name, effects=effects)(lambda name=name: ran.append(name))
+        for name, effects in (("inspect_stock", False), ("peek_order", None), ("get_order", None))
+    )
+    forked = fork(store, original.id, lambda _: [declared(), configured(), guessed()], at=1)
+    assert (ran, forked.stopped_at) == (["inspect_stock", "peek_order"], "would now call get_order()")
+
+
+def test_neither_plain_code_nor_a_read_may_write_after_the_step(store, original, tmp_path):
+    write = (tmp_path / "mail").touch
+    for code in (write, tool(name="claims_to_read", effects=False)(lambda: write())):
+        forked = fork(store, original.id, lambda _: code(), at=1)  # noqa: B023
+        assert forked.stopped_at.endswith(str(tmp_path / "mail")) and not (tmp_path / "mail").exists()
+    assert fork(store, original.id, lambda _: write(), at=1, allow=f"write:{tmp_path}").status == "success"
+
+
+def test_a_fork_that_diverges_does_not_lose_the_others(store, original):
+    tickets = iter(["look", "other", "look"])
+    forks = fork(store, original.id, lambda _: agent(next(tickets)), at=5, times=3)
+    assert [each.status for each in forks] == ["success", "diverged", "success"]
+    assert (forks[1].divergence.field, len(store.runs())) == ("arguments.what", 3)
+
+
+def test_a_served_async_stream_is_stored_once_and_one_client_lasts_through_forks(store, provider, record, instrumented):
+    async def ask(client):
+        for _ in range(2):
+            request = {"model": "m", "messages": [{"role": "user", "content": "x"}], "stream": True}
+            [chunk async for chunk in await client.chat.completions.create(**request)]
+
+    first, second = (openai.AsyncOpenAI(base_url=provider.url, api_key="test", max_retries=0) for _ in range(2))
+    asyncio.run(store.task(lambda: ask(first))())
+    recorded_run = store.load("last")
+    for _ in range(3):
+        forked = store.load(fork(store, recorded_run.id, lambda: ask(second), at=2).id)
+        assert [step.response for step in forked.steps] == [step.response for step in recorded_run.steps]
 
 
 def test_parallel_calls_and_children_before_the_step_are_served(store, record):
@@ -147,15 +203,15 @@ def test_parallel_calls_and_children_before_the_step_are_served(store, record):
     snapshot = record(parent)
     ran.clear()
     forked = fork(store, snapshot.id, parent, at=2, result="planted")
-    assert ran == ["small", "late"] and len(store.runs(parent_id=forked.id)) == 2
+    assert ran == ["small"] and len(store.runs(parent_id=forked.id)) == 2
     assert rerun(store, forked.id, parent).identical
 
 
 def test_each_step_says_whether_it_is_forkable(store, original):
-    verdicts = [forkability(original, step.number) for step in original.steps]
+    verdicts = [forkability(original, step.number, ()) for step in original.steps]
     assert [each.forkable for each in verdicts] == [True, False, True, True, True, True, False]
     assert [each.replaces for each in verdicts] == [1, None, 3, None, 5, 6, None]
     with pytest.raises(InvalidInput, match="inside step 1"):
         fork(store, original.id, agent, at=2)
     saved = store.save("chat", [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "hello"}])
-    assert "not recorded" in forkability(store.load(saved), 1).reason
+    assert "not recorded" in forkability(store.load(saved), 1, ()).reason
