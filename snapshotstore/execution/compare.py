@@ -49,6 +49,7 @@ class Comparer:
         self._equal: dict[Any, tuple[Any, Any]] = {}
         """For what every call resends: the recorded value, and a shadow of the live one that was found equal."""
         self._conversations: dict[tuple[int, int], list[Any]] = {}
+        self._ignores_places = bool(paths)
         self._ignored = re.compile("|".join(paths) or "(?!)").fullmatch
 
     def plain(self, value: Any) -> Any:
@@ -95,8 +96,8 @@ class Comparer:
             return Difference("stream", step.streamed, not step.streamed)
         return found
 
-    def _resent(self, path: str, recorded: Any, live: Any) -> Difference | None:
-        known, copy = self._equal.get(path, (UNKNOWN, UNKNOWN))
+    def _resent(self, path: str, recorded: Any, live: Any, key: Any = None) -> Difference | None:
+        known, copy = self._equal.get(key or path, (UNKNOWN, UNKNOWN))
         if known is recorded and unchanged(copy, live):
             return None
         if unchanged(shadow(recorded), live):
@@ -106,7 +107,7 @@ class Comparer:
             if found := self._walk(path, recorded, unpack(packer.pack(live), lambda _: None, typed)):
                 return found
             copy = UNKNOWN if packer.flags & LOSSY else shadow(live)
-        self._equal[path] = recorded, copy
+        self._equal[key or path] = recorded, copy
         return None
 
     def _messages(self, step: Any, live: Any) -> Difference | None:
@@ -123,9 +124,10 @@ class Comparer:
             copies, recorded = [], step.messages
         start = len(copies)
         for index, old in enumerate(recorded[: len(live) - start], start):
-            if self._resent(path := f"messages[{index}]", old, live[index]):
+            key = (id(old), index if self._ignores_places else None)  # a message may move, as in a sliding window
+            if self._resent(f"messages[{index}]", old, live[index], key):
                 return self._list("messages", recorded[index - start :], self.typed(live[index:]), index)
-            copies.append(self._equal[path][1])
+            copies.append(self._equal[key][1])
         if len(self._conversations) >= _CONVERSATIONS:
             del self._conversations[next(iter(self._conversations))]
         self._conversations[id(body), step.number] = copies

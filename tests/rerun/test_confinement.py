@@ -151,7 +151,8 @@ def test_a_start_up_may_migrate_its_database_and_a_refused_one_says_why(command,
     (tmp_path / "app.py").write_text(
         "import os, sqlite3\n"
         "db = sqlite3.connect('shop.db')\n"
-        "db.executescript('pragma journal_mode = wal; create table if not exists starts(x); insert into starts values (1)')\n"
+        "db.executescript('pragma journal_mode = wal; create table if not exists starts(x)')\n"
+        "db.executescript('insert into starts values (1)')\n"
         "os.environ.get('LOG') and open('app.log', 'a')\n"
         "def answer(): return db.execute('select min(x) from starts').fetchone()[0]\n"
     )
