@@ -6,21 +6,23 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 
-_PLACEHOLDER = "offline-rerun"
+from snapshotstore.execution.aws_credentials import PLACEHOLDER, install_stand_ins
+
 # Each is set unless it, or another in its group, already is.
 _KEYS = (
     *(("OPENAI_API_KEY",), ("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN")),
     *(("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"), ("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GENAI_USE_VERTEXAI")),
     *((f"{name}_API_KEY",) for name in ("OPENROUTER", "GROQ", "MISTRAL", "DEEPSEEK", "XAI", "TOGETHER")),
 )
-_AWS_KEYS = dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), _PLACEHOLDER)
+_AWS_KEYS = dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), PLACEHOLDER)
 _QUIET = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false"}
 
 
 @contextlib.contextmanager
 def offline_environment(folder: str, *, keys: bool) -> Iterator[None]:
     """Clients refuse to be built without a key, and some libraries use the network for ends of their own."""
-    wanted = {group[0]: _PLACEHOLDER for group in _KEYS if keys and not any(map(os.environ.get, group))} | _QUIET
+    install_stand_ins()
+    wanted = {group[0]: PLACEHOLDER for group in _KEYS if keys and not any(map(os.environ.get, group))} | _QUIET
     wanted |= {"TMPDIR": folder} | (_AWS_KEYS if keys and not os.environ.get("AWS_ACCESS_KEY_ID") else {})
     earlier = {name: os.environ.get(name) for name in wanted}
     os.environ.update(wanted)

@@ -7,8 +7,9 @@ from urllib.parse import urlsplit
 
 from snapshotstore.capture.correlation import traceparent_for
 from snapshotstore.capture.directing import Answer
+from snapshotstore.capture.instrument.aws_signing import signature_for
 from snapshotstore.capture.instrument.exchange import Exchange, describe
-from snapshotstore.capture.instrument.hooks import hooked_run, undescribed
+from snapshotstore.capture.instrument.hooks import CannotRerun, hooked_run, undescribed
 from snapshotstore.capture.instrument.http import Head, Request, ServedBody
 from snapshotstore.capture.instrument.lookups import Lookup
 from snapshotstore.capture.instrument.traffic import traffic_of
@@ -127,9 +128,14 @@ class _Call:
             if self.answer is None and (model := director.other_model()):
                 try:
                     url, body = with_model(request.url, body, model)
-                    self._wire.rewrite(url, dumps(body))
+                    signature = signature_for(director, request, url, content := dumps(body))
+                    self._wire.rewrite(url, content)
+                    for name, value in signature.items():
+                        self._wire.add_header(name, value)
                     request = self._wire.request()
                     fields = describe(api, request.address, body)
+                except InvalidInput as error:
+                    raise CannotRerun(f"the request for {model} was not sent: {error}") from None
                 except Exception as error:
                     undescribed(run, "a model call", error)
         if run.recorder:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
+from snapshotstore.capture.instrument import aws_signing
 from snapshotstore.capture.instrument.hooks import Change, Hook
 from snapshotstore.capture.run import rehearsing
 from snapshotstore.private_names import (
@@ -47,4 +48,5 @@ HOOKS = (
     Hook("openai", "openai", lambda _: [_no_wait(OPENAI_RETRY_WAIT)]),
     Hook("anthropic", "anthropic", lambda _: [_no_wait(ANTHROPIC_RETRY_WAIT)]),
     Hook("google-genai", "google.genai", _google),
+    aws_signing.HOOK,
 )
