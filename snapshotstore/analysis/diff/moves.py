@@ -1,5 +1,7 @@
 """A run as the list of things that a comparison looks at: tool calls, decisions and uses of memory."""
 
+import sys
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
@@ -7,6 +9,7 @@ from msgspec import Struct
 
 from snapshotstore.analysis.actions import Action, clip
 from snapshotstore.analysis.diff.noise import Noise, contradict, given_leaves, is_prose
+from snapshotstore.analysis.diff.parallel import Place, Span, batches
 from snapshotstore.analysis.diff.types import Call, FieldChange
 from snapshotstore.analysis.effects import call_effect
 from snapshotstore.analysis.story import Story
@@ -30,6 +33,11 @@ class Move(Struct, eq=False):
     """It touched only files that the run made and removed again."""
     values: frozenset[tuple[str, Any]] = frozenset()
     """The arguments by path, without their noise."""
+    place: Place = ()
+    continues: bool = False
+    """The next move is parallel to it."""
+    outcome: Hashable = None
+    """The result without its noise, where only that tells parallel moves apart."""
 
     def __post_init__(self) -> None:
         self.values = frozenset(
@@ -66,7 +74,7 @@ def moves_of(runs: Sequence[Snapshot | Summary], config: ToolsConfig | None) -> 
     """
     snapshots = [run for run in runs if isinstance(run, Snapshot)]
     if len(snapshots) < len(runs):
-        return [_ordered(_from_summary(summary_of(run), config)) for run in runs], []
+        return [_ordered(map(_at_its_step, _from_summary(summary_of(run), config))) for run in runs], []
     stories = [Story(snapshot, config) for snapshot in snapshots]
     group: list[Noise] = []
     group += [Noise(story, group) for story in stories]
@@ -80,7 +88,36 @@ def summary_of(run: Snapshot | Summary) -> Summary:
 
 
 def _ordered(moves: Iterator[Move]) -> list[Move]:
-    return sorted(moves, key=lambda move: (not move.call.step, move.call.step))
+    """Parallel moves are put in one order, whichever they had."""
+    ordered = []
+    for batch in batches([(move.place, move) for move in moves], _rank):
+        if len(batch) > 1:
+            counts = Counter(move.key for move in batch)
+            for move in batch:
+                move.continues = move is not batch[-1]
+                move.outcome = _outcome(move) if counts[move.key] > 1 else None
+        ordered += batch
+    return ordered
+
+
+def _rank(move: Move) -> Any:
+    return move.name, sorted((path, str(value)) for path, value in move.values)
+
+
+def _outcome(move: Move) -> Hashable:
+    if (noise := move.noise) is None:
+        return None
+    return frozenset(
+        (path, _typed(noise.without_times(key, noise.without_ids(key, value), result=True)))
+        for path, key, value in given_leaves(move.result)
+    )
+
+
+def _at_its_step(move: Move) -> Move:
+    """A summary knows no times, and of some tools not even a step."""
+    moment = move.call.step or sys.maxsize
+    move.place = (Span(moment, moment, move.name),)
+    return move
 
 
 def _plain_call(step: int, kind: str, name: Any, arguments: Any = None) -> Call:
@@ -105,7 +142,7 @@ def _scratch_files(actions: list[Action]) -> set[str]:
 
 
 def _from_story(story: Story, noise: Noise) -> Iterator[Move]:
-    scratch = _scratch_files(story.actions)
+    scratch, timeline = _scratch_files(story.actions), noise.timeline
     for action in story.actions:
         paths = frozenset({*action.paths, *_removed(action)})
         call = Call(
@@ -118,16 +155,18 @@ def _from_story(story: Story, noise: Noise) -> Iterator[Move]:
             known_by=action.effect.basis,
         )
         literal = action.command is not None or bool(paths)
-        yield Move(call, noise, action.result, action.files, literal, paths, bool(paths) and paths <= scratch)
+        is_scratch, place = bool(paths) and paths <= scratch, timeline.of_action(action)
+        yield Move(call, noise, action.result, action.files, literal, paths, is_scratch, place=place)
     for decision in story.decisions:
-        yield Move(
-            _plain_call(decision.number, "decision", decision.name, {"choice": decision.choice}), noise, literal=True
-        )
+        call = _plain_call(decision.number, "decision", decision.name, {"choice": decision.choice})
+        yield Move(call, noise, literal=True, place=timeline.of_step(decision.number))
     for use in story.memory:
+        place = timeline.of_step(use.number)
         if use.kind == "memory_write":
-            yield Move(_plain_call(use.number, use.kind, use.key, {"value": use.value}), noise)
+            yield Move(_plain_call(use.number, use.kind, use.key, {"value": use.value}), noise, place=place)
         else:
-            yield Move(_plain_call(use.number, use.kind, use.key), noise, {"version": use.version, "value": use.value})
+            read = {"version": use.version, "value": use.value}
+            yield Move(_plain_call(use.number, use.kind, use.key), noise, read, place=place)
 
 
 def _from_summary(run: Summary, config: ToolsConfig | None) -> Iterator[Move]:

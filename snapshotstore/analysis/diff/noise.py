@@ -7,8 +7,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
+from snapshotstore.analysis.actions import Action
+from snapshotstore.analysis.diff.parallel import Timeline, batches
 from snapshotstore.analysis.provenance.values import leaves
 from snapshotstore.analysis.shell import changes_rows
 from snapshotstore.analysis.story import Story
@@ -67,6 +70,7 @@ class Noise:
 
     def __init__(self, story: Story, group: Sequence[Noise]) -> None:
         self._story, self._group = story, group
+        self.timeline = Timeline(story)
         run = story.snapshot.summary
         ended = run.ended or run.started
         self._span = (run.started.timestamp() - _SLACK_SECONDS, ended.timestamp() + _SLACK_SECONDS)
@@ -83,7 +87,20 @@ class Noise:
         origins: dict[str, tuple[str, bool]] = {}
         sent: set[str] = set()
         changes: Counter[str] = Counter()
-        for action in self._story.actions:
+
+        def settled(key: str, value: Any) -> str:
+            """What would be the same in another run, going by the ids that are known so far."""
+            place, is_new = origins.get(text := str(self.without_times(key, value)), ("", False))
+            if is_new or _THROWAWAY_KEY.search(key) or is_prose(value):
+                return place
+            return _OPAQUE.sub(lambda match: origins.get(match[0], ("",))[0], text)
+
+        def rank(action: Action) -> Any:
+            arguments = sorted((path, settled(key, value)) for path, key, value in given_leaves(action.arguments))
+            return action.name, arguments, action.failure is None
+
+        placed = [(self.timeline.of_action(action), action) for action in self._story.actions]
+        for action in chain.from_iterable(batches(placed, rank)):
             sent.update(str(value) for _, _, value in given_leaves(action.arguments))
             changes[action.name] += action.changed
             place = f"{action.name}#{changes[action.name]}"
@@ -91,8 +108,8 @@ class Noise:
                 if type(value) in (str, int) and _ID_KEY.search(key):
                     origins.setdefault(str(value), (place + path, action.changed and str(value) not in sent))
                 if isinstance(value, str) and len(value) >= 10:
-                    for rank, found in enumerate(dict.fromkeys(_OPAQUE.findall(value))):
-                        origins.setdefault(found, (f"{place}{path}/{rank}", False))
+                    for nth, found in enumerate(dict.fromkeys(_OPAQUE.findall(value))):
+                        origins.setdefault(found, (f"{place}{path}/{nth}", False))
         return origins
 
     def _stand_in(self, text: str) -> str:
@@ -119,7 +136,7 @@ class Noise:
         if isinstance(value, str):
             return _TIMESTAMP.sub(self._clock_reading, _ELAPSED.sub("<time>", value) if result else value)
         earliest, latest = self._span
-        if type(value) in (int, float) and any(earliest * unit <= value <= latest * unit for unit in (1, 1000)):
+        if type(value) in (int, float) and (earliest <= value <= latest or earliest * 1000 <= value <= latest * 1000):
             return "<time>"
         return value
 

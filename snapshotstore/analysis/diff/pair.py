@@ -2,12 +2,13 @@
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import groupby, islice
 
 from snapshotstore.analysis.actions import clip
 from snapshotstore.analysis.diff.alignment import Pair, align
 from snapshotstore.analysis.diff.moves import Move, changes_between, moves_of, spelled, summary_of
+from snapshotstore.analysis.diff.parallel import reordered
 from snapshotstore.analysis.diff.types import Call, Diff, FieldChange, Match, Relation, Row
 from snapshotstore.config import ToolsConfig
 from snapshotstore.records.snapshot import Snapshot
@@ -86,29 +87,54 @@ def _rows(a: list[Move], b: list[Move]) -> list[Row]:
     def free(moves: list[Move], wanted: Callable[[Move], bool] = lambda _: True) -> list[Move]:
         return [move for move in moves if move not in partner and wanted(move)]
 
+    def join_alike(in_a: list[Move], in_b: list[Move], kind: Callable[[Move], Hashable]) -> None:
+        for x, y in _alike(free(in_a), free(in_b), kind):
+            join(x, y)
+
+    parallel = list(_parallel_parts(pair for stretch in stretches for pair in stretch))
+    for in_a, in_b in parallel:
+        twins_a, twins_b = (free(moves, lambda move: move.outcome is not None) for moves in (in_a, in_b))
+        join_alike(twins_a, twins_b, lambda move: (move.key, move.outcome))
     for x, y in beside:
         if x.key == y.key:
             join(x, y)
-    in_place = set(partner)
-    for x, y in _alike(free(a), free(b), lambda move: move.key):
-        join(x, y)
+    aligned = {move for x, y in beside if x.key == y.key and partner.get(x) is y for move in (x, y)}
+    for in_a, in_b in (*parallel, (a, b)):
+        join_alike(in_a, in_b, lambda move: move.key)
+    for in_a, in_b in parallel:
+        join_alike(in_a, in_b, lambda move: (move.name, move.call.changes))
     # Changes find their counterparts anywhere in the other run; reads only where they stand.
-    for x, y in _alike(free(a, lambda move: move.changed), free(b, lambda move: move.changed), lambda move: move.name):
-        join(x, y)
+    join_alike(free(a, lambda move: move.changed), free(b, lambda move: move.changed), lambda move: move.name)
     for x, y in beside:
         join(x, y)
     for stretch in stretches:
         sides = (free([m for pair in stretch if (m := pair[side])], lambda move: move.changed) for side in (0, 1))
         for x, y in zip(*sides, strict=False):
             join(x, y)
+    paired = [move for move in a if move in partner]
+    out_of_order = reordered([(x.place, partner[x].place) for x in paired]) if len(aligned) < len(partner) else ()
+    moved = {paired[index] for index in out_of_order} - aligned
     overwritten, rows, done = _overwritten_differently(a, b), [], set[Move | None]({None})
     for left, right in (pair for stretch in stretches for pair in stretch):
         # A row stands where the first of its two moves does.
         for move, pair in ((left, (left, left and partner.get(left))), (right, (right and partner.get(right), right))):
             if move not in done:
                 done.update(pair)
-                rows.append(_row(pair[0], pair[1], move in in_place, not overwritten.isdisjoint(pair)))
+                rows.append(_row(pair[0], pair[1], pair[0] not in moved, not overwritten.isdisjoint(pair)))
     return rows
+
+
+def _parallel_parts(pairs: Iterable[tuple[Move | None, Move | None]]) -> Iterator[tuple[list[Move], list[Move]]]:
+    """The moves of both runs, for each part of the alignment in which either is among parallel ones."""
+    in_a: list[Move] = []
+    in_b: list[Move] = []
+    for x, y in pairs:
+        in_a += [x] if x else []
+        in_b += [y] if y else []
+        if not ((in_a and in_a[-1].continues) or (in_b and in_b[-1].continues)):
+            if len(in_a) > 1 or len(in_b) > 1:
+                yield in_a, in_b
+            in_a, in_b = [], []
 
 
 def _alike(a: list[Move], b: list[Move], kind: Callable[[Move], Hashable]) -> Iterator[tuple[Move, Move]]:
