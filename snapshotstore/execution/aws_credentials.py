@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from snapshotstore.capture.instrument.importing import when_imported
+from snapshotstore.capture.import_hooks import when_imported
 from snapshotstore.capture.run import current_run
 
 PLACEHOLDER = "offline-rerun"
