@@ -113,6 +113,8 @@ class Story:
             if step.kind == "memory_read":
                 version = "" if step.version is None else f" {clip(step.version, 40)}"
                 self._add("memory", step.number, "value", step.value, clip(step.key, 60) + version)
+        elif step.kind == "value" and (step.extra or {}).get("via") == "state":
+            return  # a loaded conversation is read where it is sent, which shows who said what
         elif field := _STATE_FIELDS.get(step.kind):
             name = f"{step.kind} {clip(getattr(step, 'name', None) or getattr(step, 'channel', ''), 40)}"
             self._add("state", step.number, field, getattr(step, field), name)

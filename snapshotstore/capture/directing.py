@@ -136,6 +136,16 @@ class Director(Protocol):
     def records(self) -> bool:
         """Whether this is a fork, which makes a new run and will go live."""
 
+    @property
+    def has_state(self) -> bool:
+        """Whether the record holds what a framework loaded from its checkpointer or session."""
+
+    def using_state(self, what: str) -> None:
+        """Raises for a caller that may have no part in the rerun, whose writes a stand-in would lose."""
+
+    def recorded_load(self, run: Run, fields: dict[str, Any], *, or_empty: bool) -> dict[str, Any] | None:
+        """A load of state as an unused step has it, if one does. With `or_empty`, any that found nothing will do."""
+
     def answer(self, run: Run, kind: str, fields: dict[str, Any]) -> Answer | Running | None:
         """None lets the call run under the guard. Raises if it is neither in the record nor allowed to run."""
 

@@ -17,6 +17,7 @@ from snapshotstore.capture import scopes
 from snapshotstore.capture.event_loops import follow_event_loops
 from snapshotstore.capture.recorder import Lineage, Recorder, Retention
 from snapshotstore.capture.scopes import innermost_scope, wrapped_call
+from snapshotstore.capture.signals import signal_result
 from snapshotstore.capture.step_methods import StepMethods
 from snapshotstore.capture.writer import Fields, RunWriter
 from snapshotstore.errors import InvalidInput
@@ -297,6 +298,8 @@ class Run(StepMethods):
     def end(self, error: BaseException | None = None, *, output: Any = None) -> None:
         """Finishes the run as leaving its `with` block would. An earlier `finish` keeps its status."""
         if self.recording:
+            if result := signal_result(error):
+                error, output = None, result
             if error is not None and not (isinstance(error, SystemExit) and not error.code):
                 if self._detached:
                     self._open_child()

@@ -9,6 +9,7 @@ from typing import Any
 from snapshotstore.capture.calls import Watcher
 from snapshotstore.capture.directing import UNSPENT, Answer, Form
 from snapshotstore.capture.run import Run, enclosing_step
+from snapshotstore.capture.signals import signal_result
 from snapshotstore.capture.streams import frozen, whole_stream
 from snapshotstore.capture.writer import Fields
 from snapshotstore.providers.usage import model_of
@@ -101,12 +102,18 @@ class StepWatcher:
     def streamed(self, items: list[Any], error: BaseException | None, returned: Any = None) -> None:
         if isinstance(error, GeneratorExit):
             self._extra["abandoned"], error = True, None
+        elif signal_result(error):
+            self._extra["signal"], error = error, None
         if returned is not None:
             self._extra["returned"] = returned
         self._end(whole_stream(self.run, items), streamed=True, error=error)
 
     def raised(self, error: BaseException) -> None:
-        self._end(None, error=error)
+        if result := signal_result(error):
+            self._extra["signal"] = error
+            self._end(result)
+        else:
+            self._end(None, error=error)
 
     def _end(self, result: Any, **more: Any) -> None:
         if self.kind == "memory_read" and result is not None:

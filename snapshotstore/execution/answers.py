@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from snapshotstore.capture.directing import Answer
+from snapshotstore.capture.signals import readdressed
 from snapshotstore.capture.watchers import RESULT_FIELDS
 from snapshotstore.errors import RecordedError
 from snapshotstore.execution.script import hook_of, was_cancelled
@@ -34,7 +35,9 @@ def recorded_answer(for_the_code: Callable[[], Snapshot], plain: Any, cut_short:
         step = for_the_code().step(plain.number)
         if not is_http:
             answer.result, answer.returned = result_of(step), (step.extra or {}).get("returned")
-        if isinstance(error := step.error, BaseException):
+        if "signal" in extra:
+            answer.error = readdressed(step.extra["signal"])
+        elif isinstance(error := step.error, BaseException):
             answer.error = error
         elif error is not None and not is_http and answer.result is None:
             answer.error = RecordedError(plain.error_text)

@@ -75,7 +75,7 @@ def _start_and_call(session: Session, load: Code, start: Start) -> tuple[Any, Ba
         try:
             with _backstage(session):
                 if is_application(function := load(), session.setup.family.root):
-                    function = Application(function, session.setup.family.root, session.setup.headers or {})
+                    function = session.application = Application(function, session)
                     ending.callback(_shut_down, session, function)
                     _run(function.start())
         except Exception as error:

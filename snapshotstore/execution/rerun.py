@@ -53,6 +53,8 @@ def rerun_code(setup: Setup, load: Code) -> RerunResult:
 
     error = perform(session, load, start)
     divergence = session.divergence or verdict.leftovers(session)
+    if session.application:
+        divergence = session.application.judged(divergence)
     ending, recorded_version = session.root.ending, snapshot.summary.code_version
     error = ending.error if error is None else error
     version = setup.config.capture.code_version or detect_code_version()

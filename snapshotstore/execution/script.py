@@ -139,6 +139,9 @@ class Script:
                 return self.steps[number]
         return None
 
+    def waiting(self, key: Key) -> list[Any]:
+        return [self.steps[number] for number in self._waiting.get(key, ())]
+
     def _differs(self, number: int, fields: Fields, served: bool) -> Difference | None:
         step = self.steps[number]
         return self._comparer.call(type(step)(self.typed.body, step.record), fields, served=served)

@@ -9,11 +9,13 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from snapshotstore.capture.directing import Answer, Running
+from snapshotstore.capture.instrument import state
 from snapshotstore.capture.recorder import Recorder
 from snapshotstore.capture.run import Run, current_run
+from snapshotstore.capture.signals import signal_result
 from snapshotstore.capture.writer import Fields
 from snapshotstore.config import Config
 from snapshotstore.errors import LoopDetected
@@ -27,8 +29,11 @@ from snapshotstore.execution.guard.threads import carries_run, in_bystander
 from snapshotstore.execution.kernel import Confinement
 from snapshotstore.execution.results import Divergence, RefusedDuringRerun, RerunStopped
 from snapshotstore.execution.running import Entered, NotOnlyASubAgent
-from snapshotstore.execution.script import Key, Script, is_protocol, label
+from snapshotstore.execution.script import Key, Script, hook_of, is_protocol, label
 from snapshotstore.execution.tools import SubAgents, is_known_read
+
+if TYPE_CHECKING:
+    from snapshotstore.execution.web import Application
 
 _MOST_NOTED = 10
 
@@ -57,6 +62,11 @@ class Session:
         self.setup, self.comparer = setup, Comparer(setup.config.masking.masker(), setup.ignore)
         self.guard = Guard(Allowances(setup.allow), self.refuse, setup.kernel)
         self.offline, self.records, self.instrumented = True, self.recorder is not None, False
+        runs = (setup.family.root, *setup.family.descendants.values())
+        self.has_state = any(
+            step.kind == "value" and hook_of(step) == state.VIA for run in runs for step in run.plain.steps
+        )
+        self.application: Application | None = None
         self.divergence: Divergence | None = None
         self.record_ran_out = self.is_over = False
         self.matched = 0
@@ -224,6 +234,21 @@ class Session:
             self.go_on()
             return self._answer(run, kind, fields)
 
+    def using_state(self, what: str) -> None:
+        if not self.guard.is_starting and in_bystander(self.guard):
+            self._refuse_aside(f"use the {what}")
+
+    def recorded_load(self, run: Run, fields: Fields, *, or_empty: bool) -> Fields | None:
+        """A new conversation's id is often random, and one that is empty is the same under any id."""
+        if self._who_is_aside():
+            return None
+        with self._lock:
+            script = getattr(run, "script", None) or self.script
+            if script.find(key := script.key("value", fields), fields, served=True):
+                return fields
+            empty = next((step for step in script.waiting(key) if step.result is None), None) if or_empty else None
+            return fields | {"arguments": empty.arguments} if empty else None
+
     def is_read(self, tool: Fields) -> bool:
         return is_known_read(str(tool.get("name")), tool.get("effects"), self.setup.config.tools)
 
@@ -294,6 +319,8 @@ class Session:
         with self._lock:
             self.go_on()
             step, compare = script.typed.step(number), self.comparer.value
+            if step.error_text is None and (signalled := signal_result(error)):
+                result, error = signalled, None
             found = compare("error", step.error_text, error_text(error, self.comparer))
             if self.offline and (found := found or compare("result", step.result, result)):
                 self.stop(script.changed("changed", number, f"the tool call {step.name}", found))

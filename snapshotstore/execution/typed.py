@@ -8,6 +8,9 @@ from msgspec import Struct
 from snapshotstore.records.packing import builtin_base, type_name
 from snapshotstore.records.unpacking import Lossy, imported_class, restore, simplify
 
+_WITH_RANDOM_IDS = ("langchain_core.messages.", "langgraph.types:Interrupt")
+"""The framework gives each of these a new id in every run."""
+
 
 class Typed(Struct, frozen=True):
     type: str
@@ -32,7 +35,10 @@ def typed(tag: str, node: dict[str, Any]) -> Any:
         return Typed(short_name(content["type"]), content["description"], True)
     if tag == "lossy":
         return Typed(name, node.get("items", node.get("fields", content)))
-    return Typed(name, simplify(tag, node))
+    value = simplify(tag, node)
+    if node.get("type", "").startswith(_WITH_RANDOM_IDS) and type(value) is dict:
+        value = {key: item for key, item in value.items() if key != "id"}
+    return Typed(name, value)
 
 
 def _text(value: Any) -> str:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from snapshotstore.capture.signals import signal_result
 from snapshotstore.execution.compare import Comparer
 from snapshotstore.execution.directed_run import Ending, error_text
 from snapshotstore.execution.guard.threads import unfinished_work
@@ -40,6 +41,8 @@ def with_cause(unused: Divergence, error: Any, comparer: Comparer) -> Divergence
 
 def _other_ending(script: Script, ending: Ending, comparer: Comparer) -> Divergence | None:
     """What the record does not hold, or code outside `fn` chose, is not compared."""
+    if script.snapshot.status != "error" and (signalled := signal_result(ending.error)):
+        ending = Ending(signalled)
     snapshot, text = script.typed, error_text(ending.error, comparer)
     found = None
     if snapshot.status in ("interrupted", "running", "cancelled"):
