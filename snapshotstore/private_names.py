@@ -14,6 +14,10 @@ TESTED = {
     "httpx": "0.28, 0.29",
     "httpx2": "2.18",
     "langchain-core": "0.3, 1.0, 1.9",
+    "langgraph": "1.3",
+    "langgraph-checkpoint": "4.4",
+    "langgraph-checkpoint-postgres": "3.3",
+    "langgraph-checkpoint-sqlite": "3.2",
     "mcp": "1.21, 1.30, 2.3, 2.4",
     "openai": "3.77",
     "openai-agents": "0.30",
@@ -91,6 +95,7 @@ GOOGLE_AUTH_RESPONSE = Private(
 AGENTS_TOOL = Private(
     "openai-agents", "agents.tool", "_FailureHandlingFunctionToolInvoker._invoke_tool_impl", on_instances=True
 )
+AGENTS_WINDOW = Private("openai-agents", "agents.memory.session", "SessionABC._take_history_window")
 LANGCHAIN_RUN = Private("langchain-core", "langchain_core.tools.base", "BaseTool._run")
 LANGCHAIN_ASYNC_RUN = Private("langchain-core", "langchain_core.tools.base", "BaseTool._arun")
 LANGCHAIN_IS_INJECTED = Private("langchain-core", "langchain_core.tools.base", "_is_injected_arg_type")

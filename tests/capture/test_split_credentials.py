@@ -90,9 +90,11 @@ def test_the_servers_own_stream(store, kind, form, is_cut):
     app.get("/")(lambda: StreamingResponse(iter(events), media_type=kind))
     assert TestClient(app).get("/").text == "".join(events)
     snapshot = store.load("last")
-    body = snapshot.output["body"]
-    assert snapshot.summary.masked and body.count(MASK) == 1 and body.count("\n") == "".join(events).count("\n")
-    assert [piece for piece in cut(TEXT)[3:16] if piece in body] == []
+    kept = str([snapshot.output, *(step.data for step in snapshot.steps)])
+    assert snapshot.summary.masked and kept.count(MASK) == 1
+    assert [piece for piece in cut(TEXT)[3:16] if piece in kept] == []
+    if isinstance(snapshot.output, dict):
+        assert is_cut and snapshot.output["body"].count("\n") == "".join(events).count("\n")
 
 
 def chat_events(field):

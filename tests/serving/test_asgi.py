@@ -99,7 +99,7 @@ def test_a_request_is_a_run_named_by_its_route(store, client):
 def test_the_run_lasts_until_its_stream_ends(store, client):
     assert client.get("/stream?count=3").text == "W0 W1 W2 "
     run = ended(store)
-    assert (run.status, len(run.steps), run.output["body"]) == ("success", 3, "W0 W1 W2 ")
+    assert (run.status, len(run.steps), run.output) == ("success", 3, "W0 W1 W2 ")
 
 
 def test_leaving_a_stream_cancels_the_run_and_keeps_what_was_sent(store, client):

@@ -3,7 +3,15 @@
 from typing import TYPE_CHECKING
 
 from snapshotstore.capture.import_hooks import when_imported
-from snapshotstore.capture.instrument import aiohttp_client, frameworks, httpx_client, mcp_client, retries
+from snapshotstore.capture.instrument import (
+    agents_state,
+    aiohttp_client,
+    frameworks,
+    httpx_client,
+    langgraph_state,
+    mcp_client,
+    retries,
+)
 from snapshotstore.capture.instrument.hooks import settings
 
 if TYPE_CHECKING:
@@ -31,6 +39,6 @@ def install() -> None:
     with settings.lock:
         if not settings.installed:
             settings.installed = True
-            for part in (httpx_client, aiohttp_client, retries, frameworks, mcp_client):
+            for part in (httpx_client, aiohttp_client, retries, frameworks, langgraph_state, agents_state, mcp_client):
                 for hook in part.HOOKS:
                     when_imported(hook.module, hook.apply)

@@ -107,7 +107,7 @@ def _google_genai(_: Any) -> Iterator[Change]:
         yield invoke.owner(), invoke.name, _as_tool(invoke.value(), "google-genai", describe)
 
 
-_AGENTS_ENTRIES = tuple(f"agents:Runner.{name}" for name in ("run", "run_sync", "run_streamed"))
+AGENTS_ENTRIES = tuple(f"agents:Runner.{name}" for name in ("run", "run_sync", "run_streamed"))
 _LANGCHAIN_ENTRIES = tuple(f"langchain_core.tools.base:BaseTool.{name}" for name in ("run", "arun"))
 _GOOGLE_ENTRIES = tuple(
     f"google.genai.models:{models}.{name}"
@@ -115,7 +115,7 @@ _GOOGLE_ENTRIES = tuple(
     for name in ("generate_content", "generate_content_stream")
 )
 HOOKS = (
-    Hook("openai-agents", "agents", _openai_agents, _AGENTS_ENTRIES),
+    Hook("openai-agents", "agents", _openai_agents, AGENTS_ENTRIES),
     Hook("pydantic-ai-slim", "pydantic_ai.toolsets", _pydantic_ai, ("pydantic_ai.toolsets:FunctionToolset.get_tools",)),
     Hook("langchain-core", "langchain_core.tools.base", _langchain, _LANGCHAIN_ENTRIES),
     Hook("google-genai", "google.genai", _google_genai, _GOOGLE_ENTRIES),

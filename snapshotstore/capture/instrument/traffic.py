@@ -48,6 +48,8 @@ class Traffic:
     def __init__(self, run: Run) -> None:
         self.unfinished: set[Unfinished] = set()
         self.requests = RequestParser()
+        self.has_paused = False
+        """The framework has paused, so the tools that were asked for and not run are left to a later run."""
         self._run, self._lock = run, threading.RLock()
         self._waiting: list[_Asked] = []
         self._early: list[tuple[int, Fields]] = []
@@ -105,7 +107,7 @@ class Traffic:
         self.requests = RequestParser()
         with self._lock:
             waiting, self._waiting = self._waiting, []
-            for asked in waiting:
+            for asked in () if self.has_paused else waiting:
                 self._derive(asked.call, None)
 
 

@@ -1,0 +1,1 @@
+"""A shop's support chat: FastAPI, LangGraph and a database. See ../README.md."""
