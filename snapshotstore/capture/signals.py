@@ -28,7 +28,7 @@ def signal_result(error: Any) -> dict[str, Any] | None:
 
 
 def readdressed(signal: BaseException) -> BaseException:
-    """A recorded signal, to be raised here. A command names its graph by the ids of tasks, which are new in each run."""
+    """A recorded signal, to be raised here. A command names its graph by task ids, which are new in each run."""
     if type_name(type(signal)) == _HAND_OVER and ":" in ((command := signal.args[0]).graph or ""):
         here = import_module("langgraph.config").get_config()["configurable"]["checkpoint_ns"]
         tasks = here.split("|")[: command.graph.count("|") + 1]

@@ -6,6 +6,7 @@ import operator
 import uuid
 from typing import Annotated, TypedDict
 
+import pydantic_ai
 import pytest
 from agents import Agent, OpenAIChatCompletionsModel, Runner, SessionSettings, SQLiteSession
 from fastapi import FastAPI
@@ -22,6 +23,8 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, Send, interrupt
 from openai import AsyncOpenAI
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.openai import OpenAIProvider
 
 import snapshotstore
 from snapshotstore import fork, rerun
@@ -245,6 +248,42 @@ def test_a_command_to_the_parent_graph_is_no_failure(store, record):
     run = record(turn)
     assert (run.output, run.summary.tool_errors) == ("billing here", 0)
     assert_identical(store, run, turn)
+
+
+def test_pydantic_ai_waits_for_approval(store, record, provider):
+    provider.respond, provider.headers = support, {"connection": "close"}
+
+    async def turn():
+        model = OpenAIChatModel("m", provider=OpenAIProvider(base_url=f"{provider.url}/v1", api_key="test"))
+        agent = pydantic_ai.Agent(model, output_type=[str, pydantic_ai.DeferredToolRequests])
+
+        @agent.tool_plain
+        def get_order(order_id: int) -> str:
+            raise pydantic_ai.ApprovalRequired
+
+        return [call.tool_name for call in (await agent.run("Where is it?")).output.approvals]
+
+    run = record(turn)
+    assert (run.output, run.summary.tool_errors) == (["get_order"], 0)
+    assert_identical(store, run, turn)
+
+
+def test_a_sub_agent_that_shares_the_checkpointer(store, record):
+    inner = chat(None)
+
+    @snapshotstore.tool(effects=False)
+    def ask(words):
+        return inner.invoke({"messages": [("user", words)]})["messages"][-1].content
+
+    graph = StateGraph(MessagesState).add_node("front", lambda state: {"messages": [ask(str(len(state["messages"])))]})
+    graph = graph.add_edge(START, "front").compile(InMemorySaver())
+
+    def turn():
+        return graph.invoke({"messages": ["hi"]}, THREAD)
+
+    second = [record(turn), record(turn)][1]
+    assert [step.kind for step in second.steps] == ["value", "tool", "model"]
+    assert assert_identical(store, second, turn).steps_matched == 3
 
 
 class ListSession:

@@ -35,6 +35,7 @@ SHAPES = {
         SSE,
         lambda text: sse({"index": 1, "delta": {"type": "text_delta", "text": text}}, "content_block_delta"),
     ),
+    "gemini": (SSE, lambda text: sse({"candidates": [{"content": {"role": "model", "parts": [{"text": text}]}}]})),
     "vercel": (SSE, lambda text: sse({"type": "text-delta", "id": "0", "delta": text})),
     "vercel lines": ("text/plain", lambda text: f"0:{json.dumps(text)}\n"),
     "ndjson": (NDJSON, lambda text: json.dumps({"message": {"role": "assistant", "content": text}}) + "\n"),
@@ -86,6 +87,10 @@ def test_text_that_is_sent_again_counts_once(store, pieces):
 )
 def test_other_streams_stay_as_they_were_sent(store, events, kind, status):
     assert serve(store, events, kind, status)[1].output == {"status": status, "body": "".join(events)}
+
+
+def test_json_that_is_streamed_as_plain_text_is_the_text(store):
+    assert serve(store, ['{"answer": ', '"no"}'], "text/plain")[1].output == '{"answer": "no"}'
 
 
 def test_a_key_split_over_events_that_are_not_text_is_masked(store):

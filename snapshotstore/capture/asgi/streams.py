@@ -42,9 +42,9 @@ def read_stream(body: str, media_type: str) -> Stream | None:
         return None
     if body.startswith("{") or _VERCEL_LINE.match(body):
         events = [_line(line) for line in _LINE_END.split(body) if line]
-        if "event" in events[0] or isinstance(events[0]["data"], dict):
-            is_document = len(events) == 1 and media_type == "application/json"
-            return None if is_document or any("other" in each for each in events) else _spelled(events)
+        is_document = len(events) == 1 and (is_plain or media_type == "application/json")
+        if "event" in events[0] or (isinstance(events[0]["data"], dict) and not is_document):
+            return None if any("other" in each for each in events) else _spelled(events)
     return Stream(body, []) if is_plain and body and "\0" not in body else None
 
 
