@@ -82,6 +82,7 @@ def recorded(tmp_path):
 def test_rerun_and_fork(name, route, recorded, store, monkeypatch):
     app, run = recorded(name, route)
     assert rerun(store, run, app, headers=SIGNED_IN).identical
+    assert "thread" not in str(rerun(store, run, app, headers=SIGNED_IN))
     assert "--header" in rerun(store, run, app).divergence.hint
     forked = fork(store, run, app, at=1, result="lost", headers=SIGNED_IN)
     assert forked.status == "success" and "lost" in str(store.load(forked.id).output)

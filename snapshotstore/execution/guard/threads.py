@@ -6,7 +6,7 @@ import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from typing import Any
 
 from snapshotstore.capture import scopes
@@ -65,6 +65,8 @@ class _Handover:
 
 
 def _putting(guard: Guard, target: Any, item: Any, *_: Any, **__: Any) -> None:
+    if type(item) is tuple and item and type(item[0]) is Context:
+        return  # anyio's work for one of its threads, which carries the run by itself
     # A queue that the code itself takes from is a pool of connections, or the way back from its own workers.
     if not (in_bystander(guard) or id(target) in guard.own_queues or isinstance(item, logging.LogRecord)):
         handover = vars(target).setdefault("_get", _Handover(target._get))
