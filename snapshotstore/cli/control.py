@@ -63,9 +63,9 @@ def _list_holds(store: Store, as_json: bool) -> None:
     )
 
 
-def _print_event_records(count: int, what: str) -> None:
+def _print_event_records(count: int, what: str, *, err: bool = False) -> None:
     if count:
-        click.echo(f"{text.plural(count, 'record')} of events outside runs {what}.")
+        click.echo(f"{text.plural(count, 'record')} of events outside runs {what}.", err=err)
 
 
 def _print_caught(results: list["HoldResult"]) -> None:
@@ -218,11 +218,19 @@ def _print_warnings(receipt: "Receipt", *, err: bool = False) -> None:
         click.secho(line, fg="yellow", err=err)
 
 
+def _runs_among(run_ids: list[str], receipt: "Receipt") -> list[str]:
+    records = set(receipt.diagnostics)
+    return [run_id for run_id in run_ids if run_id not in records]
+
+
 def _print_receipt(receipt: "Receipt") -> None:
-    click.echo(f"Erased {text.plural(len(receipt.erased), 'run')} at {spell_moment(receipt.at)}.")
-    for run_id in receipt.erased:
+    erased, held = _runs_among(receipt.erased, receipt), _runs_among(receipt.held, receipt)
+    click.echo(f"Erased {text.plural(len(erased), 'run')} at {spell_moment(receipt.at)}.")
+    for run_id in erased:
         click.echo(f"  erased     {run_id}")
-    for run_id in receipt.held:
+    _print_event_records(len(receipt.erased) - len(erased), "erased")
+    _print_event_records(len(receipt.held) - len(held), "held, and so refused")
+    for run_id in held:
         click.secho(f"  refused    {run_id}: it is held; release the hold and erase again", fg="yellow")
     for run_id, why in receipt.unreached.items():
         click.secho(f"  not yet    {run_id}: {text.one_line(why)}", fg="yellow")
@@ -259,12 +267,15 @@ def erase_command(
         if dry_run and as_json:
             print_json(plan)
             return 0
+        erased, held = _runs_among(plan.erased, plan), _runs_among(plan.held, plan)
         known = {each.id: each for each in store.reader.unsealed()}
-        shown = [known.get(run_id) or store.vault.catalog.runs.get(run_id) for run_id in plan.erased[:_SHOWN]]
+        shown = [known.get(run_id) or store.vault.catalog.runs.get(run_id) for run_id in erased[:_SHOWN]]
         if listed := [each.at(store.now()) for each in shown if each]:
             click.echo(runs_table(listed, store.now()), err=not dry_run)
-        refused = f", and refuse {len(plan.held):,} held" if plan.held else ""
-        click.echo(f"This would erase {text.plural(len(plan.erased), 'run')}{refused}.", err=not dry_run)
+        refused = f", and refuse {len(held):,} held" if held else ""
+        click.echo(f"This would erase {text.plural(len(erased), 'run')}{refused}.", err=not dry_run)
+        _print_event_records(len(plan.erased) - len(erased), "would be erased", err=not dry_run)
+        _print_event_records(len(plan.held) - len(held), "held, and so refused", err=not dry_run)
         _print_warnings(plan, err=not dry_run)
         if dry_run:
             return 0

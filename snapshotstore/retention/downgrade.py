@@ -17,6 +17,7 @@ from snapshotstore.storage.ancestry import Ancestry
 from snapshotstore.storage.codec import summary_object
 from snapshotstore.storage.objects import Part, key_of
 from snapshotstore.storage.reading import Reader
+from snapshotstore.storage.sources import pointer_keys
 from snapshotstore.storage.vault import Vault
 
 ACTIONS: dict[Tier, str] = {"decisions": "downgraded", "summary": "downgraded", "gone": "deleted"}
@@ -152,6 +153,7 @@ def downgrade(
         else:
             (confirmed if answer else unchanged).append(plan)
     doomed = [key_of(plan.run.id, part) for plan in confirmed for part in _doomed(plan, now)]
+    doomed += pointer_keys(plan.run for plan in confirmed if plan.target == "gone")
     # A reader sees no object behind a delete marker, but its old versions may remain.
     doomed += [key_of(plan.run.id, part) for plan in unchanged for part in _doomed_above(plan)]
     result.failures |= by_run(archive.delete(doomed))

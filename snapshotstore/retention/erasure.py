@@ -25,7 +25,7 @@ from snapshotstore.storage.vault import Vault
 
 _DONE = "tombstone"
 _DONE_UNTIL = "tombstones carried out"
-_LISTS = ("erased", "held", "tombstones")
+_LISTS = ("erased", "held", "tombstones", "diagnostics")
 
 
 class Receipt(Struct):
@@ -43,6 +43,8 @@ class Receipt(Struct):
     """Those that keep the `held` runs, or that keep any matching run that is open or waiting on another host."""
     parents: dict[str, str] = field(default_factory=dict)
     """Runs that the erased ones ran inside or were forked from, which remain and may hold the same text: what to do."""
+    diagnostics: list[str] = field(default_factory=list)
+    """Those of the ids above that are not runs, but records of events outside runs."""
 
     @property
     def complete(self) -> bool:
@@ -152,6 +154,7 @@ def erase(vault: Vault, target: Target, *, dry_run: bool = False) -> Receipt:
         receipt.unreached |= dict.fromkeys(sorted(unreadable - found.keys()), why)
         receipt.tag_keys = None if found else tag_keys(vault)
     receipt.erased = [each for each in targets if each not in receipt.unreached]
+    receipt.diagnostics = [run.id for run in found.values() if run.diagnostics]
     return receipt
 
 

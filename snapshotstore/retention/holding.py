@@ -12,7 +12,16 @@ from snapshotstore.records.times import utc_now
 from snapshotstore.retention.marks import refresh_entries
 from snapshotstore.retention.reindex import catch_up
 from snapshotstore.retention.removal import batches
-from snapshotstore.storage.holds import HoldRecord, Holds, Parts, combined, new_hold_id, read_holds, write_hold
+from snapshotstore.storage.holds import (
+    HoldRecord,
+    Holds,
+    Parts,
+    combined,
+    new_hold_id,
+    read_holds,
+    remove_stray_pins,
+    write_hold,
+)
 from snapshotstore.storage.objects import STORED_TIERS
 from snapshotstore.storage.reading import Reader
 from snapshotstore.storage.tombstones import MARGIN, Tombstones
@@ -141,12 +150,36 @@ def _caught(vault: Vault, run_id: str, tier: Tier, *, held_before: bool) -> Tier
     return max(stored, tier, key=TIERS.index)
 
 
+def _pin_unarchived(vault: Vault, holds: Holds, parts: Parts, runs: list[Summary]) -> set[str]:
+    """Pins the matching runs that other hosts cannot look up, and returns those that had no pin."""
+    matching = {run.id: run for run in runs if run.identities().issuperset(parts)}
+    needed = list({each for run in runs if run.id not in matching for each in run.ancestors if each in matching})
+    tiers = vault.archive.map(lambda each: _caught(vault, each, matching[each].tier, held_before=False), needed)
+    unseen = {each for each, tier in zip(needed, tiers, strict=True) if tier == "gone"}
+    unseen |= matching.keys() & set(vault.journals.ids())
+    holds.pin(parts, unseen)
+    return unseen - holds.pinned(parts)
+
+
+def pin_open_runs(vault: Vault) -> None:
+    """For the sweep: this host's runs that came after a hold, or that the host that placed it could not see."""
+    reader = Reader(vault)
+    holds = reader.holds()
+    identities = {run.id: run.identities() for run in reader.unsealed()} if holds.groups else {}
+    for parts in holds.groups:
+        holds.pin(parts, (run_id for run_id, own in identities.items() if own.issuperset(parts)))
+    remove_stray_pins(vault.archive, holds.with_pins)
+
+
 def _catch(reader: Reader, vault: Vault, target: Target, hold_id: str, before: Holds) -> list[HoldResult]:
     """What the hold reaches of the runs known here, other than the run that it is on."""
-    runs = [run for run in kept_by(reader, reader.holds(), [target.parts]) if run.id != target.run_id]
+    holds = reader.holds()
+    runs = [run for run in kept_by(reader, holds, [target.parts]) if run.id != target.run_id]
+    pinned = set() if target.run_id else _pin_unarchived(vault, holds, target.parts, runs)
 
     def result(run: Summary) -> HoldResult:
-        tier = _caught(vault, run.id, run.tier, held_before=any(before.naming(run)))
+        held_before = any(before.naming(run)) and pinned.isdisjoint(run.ancestors)
+        tier = _caught(vault, run.id, run.tier, held_before=held_before)
         return HoldResult(run.id, tier, tier == "full", diagnostics=run.diagnostics)
 
     results = list(vault.archive.map(result, runs))

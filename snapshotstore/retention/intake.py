@@ -87,6 +87,7 @@ class Intake:
 
     def _states(self, source: str) -> list[Summary]:
         """Newest first. The archive is asked too, since another host may have changed their deadlines."""
+        self._reader.learn_source(source)
         known = [run for run in self._waiting if run.source == source]
         known += self._vault.catalog.runs.find(RunFilter(source=source, diagnostics=True), None)
         states = []
@@ -118,7 +119,7 @@ def is_replaceable(run: Summary) -> bool:
 def supersede(vault: Vault, run_id: str, source: str) -> list[str]:
     """Ends the earlier runs of the same source, except those that a hold needs. A label passes to the new run."""
     now = vault.now()
-    states = {run.id: run for run in Reader(vault).find(RunFilter(source=source, diagnostics=True))}
+    states = {run.id: run for run in Reader(vault).find_known(RunFilter(source=source, diagnostics=True))}
     if (new := states.pop(run_id, None)) is None:
         return []
     labelled = max((run for run in states.values() if run.label is not None), key=lambda run: run.opened, default=None)

@@ -1,6 +1,7 @@
 """Makes the catalog agree with the archive, which is the truth."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -14,9 +15,11 @@ from snapshotstore.storage.archive import require_done
 from snapshotstore.storage.holds import Holds
 from snapshotstore.storage.objects import MARK_KINDS, STORED_TIERS, ObjectVanished, Part, key_of
 from snapshotstore.storage.reading import Reader
+from snapshotstore.storage.sources import pointer_keys, pointers
 from snapshotstore.storage.tombstones import EVER, Tombstone, Tombstones
 from snapshotstore.storage.vault import Vault
 
+log = logging.getLogger("snapshotstore")
 _CAUGHT_UP = "caught up"
 
 
@@ -112,6 +115,7 @@ def catch_up(vault: Vault, *, only_new: bool = False, leaving: Tombstone | None 
     tombstones = reader.tombstones()
     tombstones.reach_back(vault.catalog.runs.first_opened() or utc_now())
     holds = reader.holds()
+    unclaimed, unpointed = pointers(vault.archive), set[str]()
 
     def is_erased(run: Summary) -> bool:
         return any(tombstone != leaving for tombstone in tombstones.naming(run))
@@ -119,13 +123,18 @@ def catch_up(vault: Vault, *, only_new: bool = False, leaving: Tombstone | None 
     def unsettled() -> Iterator[Pair]:
         for pair in pairs(vault):
             report.seen += pair.tier is not None
-            if pair.known is None or not (only_new or is_current(pair, holds)) or is_erased(pair.known.summary):
+            pointed = pair.tier and unclaimed.pop(pair.run_id, None)
+            if not pointed and (pair.known is None or pointer_keys([pair.known.summary])):
+                unpointed.add(pair.run_id)
+            current = pair.run_id not in unpointed and (only_new or is_current(pair, holds))
+            if pair.known is None or not current or is_erased(pair.known.summary):
                 yield pair
 
     for batch in batches(unsettled()):
         added: list[Entry] = []
         updated: list[Entry] = []
         named: list[Summary] = []
+        stored: list[Summary] = []
         unread, dropped = [], []
         for pair, found in zip(
             batch, vault.archive.map(lambda pair: read_entry(vault, pair, holds), batch), strict=True
@@ -143,8 +152,12 @@ def catch_up(vault: Vault, *, only_new: bool = False, leaving: Tombstone | None 
                     report.missing.append(pair.run_id)
             elif is_erased(found.summary):
                 named.append(found.summary)
-            elif found != pair.known:
-                (updated if pair.known else added).append(found)
+            else:
+                stored.append(found.summary)
+                if found != pair.known:
+                    (updated if pair.known else added).append(found)
+        _mend_pointers(vault, missing=pointer_keys(run for run in stored if run.id in unpointed))
+        unpointed.difference_update(pair.run_id for pair in batch)
         vault.index(added)
         vault.index(updated, replace=True)
         erased = [*unread, *(run.id for run in named)]
@@ -153,6 +166,7 @@ def catch_up(vault: Vault, *, only_new: bool = False, leaving: Tombstone | None 
         elif erased:
             tombstones.extend_to_descendants(named, holds.keys)
             report.damaged |= remove_runs(vault, erased, "erased")
+            _mend_pointers(vault, stray=pointer_keys(named))
         report.dropped += sum(run_id not in report.damaged for run_id in erased)
         forget_runs(vault, dropped, "found deleted")
         tiers = {pair.run_id: pair.known.summary.tier for pair in batch if pair.known}
@@ -161,8 +175,21 @@ def catch_up(vault: Vault, *, only_new: bool = False, leaving: Tombstone | None 
                 vault.catalog.history.log(connection, now, lowered)
         report.added, report.updated = report.added + len(added), report.updated + len(updated)
         report.dropped += len(dropped)
+    _mend_pointers(vault, stray=[key for run_id, key in unclaimed.items() if not _is_stored(vault, run_id)])
     vault.catalog.history.set_state("archive", {_CAUGHT_UP: now.isoformat()})
     return report
+
+
+def _is_stored(vault: Vault, run_id: str) -> bool:
+    return any(vault.objects.exists(run_id, tier) for tier in STORED_TIERS)
+
+
+def _mend_pointers(vault: Vault, *, missing: Sequence[str] = (), stray: Sequence[str] = ()) -> None:
+    """What fails is tried again next time, and must not stop a hold or a sweep."""
+    if (missing or stray) and not vault.archive.read_only:
+        failures = vault.archive.write(dict.fromkeys(missing, b"")) | vault.archive.delete(stray)
+        for cause in set(failures.values()):
+            log.warning("%s", cause)
 
 
 def _erased_by_id(run_id: str, tombstones: Tombstones, holds: Holds, leaving: Tombstone | None) -> bool:

@@ -11,7 +11,16 @@ from snapshotstore.retention.holding import held_through, kept_by, log_holds, na
 from snapshotstore.retention.marks import refresh_entries
 from snapshotstore.retention.reindex import catch_up
 from snapshotstore.storage.archive import require_done
-from snapshotstore.storage.holds import HoldRecord, Holds, Parts, Records, hold_key, reasons_of, write_hold
+from snapshotstore.storage.holds import (
+    HoldRecord,
+    Holds,
+    Parts,
+    Records,
+    hold_key,
+    reasons_of,
+    remove_stray_pins,
+    write_hold,
+)
 from snapshotstore.storage.objects import ObjectVanished
 from snapshotstore.storage.reading import Reader
 from snapshotstore.storage.vault import Vault
@@ -52,6 +61,7 @@ def _release(vault: Vault, holds: Holds, ending: _Found, kept: list[Summary]) ->
     """The runs' own deadlines apply again, unless another hold keeps them."""
     names = {parts: [name_in_log(holds.target(parts), hold_id) for hold_id in ending[parts]] for parts in ending}
     require_done(vault.archive.delete([hold_key(parts, hold_id) for parts in ending for hold_id in ending[parts]]))
+    remove_stray_pins(vault.archive, holds.with_pins)
     runs = list(map(Reader(vault).holds().apply, kept))
     refresh_entries(vault, [run.id for run in runs])
     free = {run.id: run for run in runs if not run.held}

@@ -7,6 +7,7 @@ from typing import TypeVar
 from snapshotstore.records.summary import TIERS
 from snapshotstore.storage.archive import Failures
 from snapshotstore.storage.objects import Part, key_of, run_of
+from snapshotstore.storage.sources import pointer_keys
 from snapshotstore.storage.vault import Vault
 
 T = TypeVar("T")
@@ -29,7 +30,9 @@ def remove_runs(vault: Vault, run_ids: Sequence[str], action: str | None) -> dic
     """Bytes first, then rows: a run that could not be deleted stays in the catalog, and so is tried again."""
     failed: dict[str, str] = {}
     for batch in batches(run_ids):
-        failed |= by_run(vault.archive.delete([key_of(run_id, part) for run_id in batch for part in _EVERYTHING]))
+        keys = [key_of(run_id, part) for run_id in batch for part in _EVERYTHING]
+        keys += pointer_keys(run for run in vault.catalog.runs.with_any(batch) if run.id in batch)
+        failed |= by_run(vault.archive.delete(keys))
         forget_runs(vault, [run_id for run_id in batch if run_id not in failed], action)
     return failed
 

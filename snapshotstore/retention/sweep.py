@@ -8,10 +8,12 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct, field
 
+from snapshotstore.errors import ArchiveUnavailable
 from snapshotstore.records.filters import RunFilter
 from snapshotstore.records.summary import Summary
 from snapshotstore.retention.downgrade import Change, downgrade
 from snapshotstore.retention.erasure import carry_out_tombstones
+from snapshotstore.retention.holding import pin_open_runs
 from snapshotstore.retention.jobs import Notify, run_job
 from snapshotstore.retention.marks import refresh_entries
 from snapshotstore.retention.reindex import catch_up, last_caught_up
@@ -120,6 +122,10 @@ def _sweep(vault: Vault, now: datetime, seconds: float | None) -> SweepReport:
             erased, failures = carry_out_tombstones(vault, out_of_time)
             report.erased, report.failures = report.erased + erased, report.failures | failures
     carry_out_deadlines()
+    try:
+        pin_open_runs(vault)
+    except ArchiveUnavailable as error:
+        report.failures["holds"] = str(error)
     vault.catalog.history.forget_log(now - vault.config.retention.log.span)
     # Erasures and releases made elsewhere show only in the archive, so it is looked at again within the interval.
     due = vault.catalog.runs.next_due(now if report.failures else None)

@@ -1,6 +1,8 @@
 """Holds. Like a tombstone, each names runs by the identities in its key, so it reaches runs that do not exist yet.
 
 Each reason has a record of its own under a random id, so two hosts never write over each other.
+A hold on a session or tag also pins the matching runs that the archive does not have, such as open ones: other hosts
+cannot see their tags, and so could not tell that their children are held.
 """
 
 import logging
@@ -19,6 +21,8 @@ from snapshotstore.storage.archive import Archive, require_done
 log = logging.getLogger("snapshotstore")
 _FOLDER, _GROUPS = "holds/", "holds/groups/"
 _KEY = re.compile(rf"(?:{_FOLDER}(?=[0-9a-f]{{32}}\.)|{_GROUPS})([0-9a-f-]+)(?:\.([0-9a-f]+))?\.json")
+_PINS = f"{_GROUPS}pins/"
+_PIN = re.compile(rf"{_PINS}([0-9a-f]+)\.([0-9a-f]{{32}})")
 Parts = tuple[str, ...]
 Lookup = Callable[[str], Summary | None]
 
@@ -54,12 +58,20 @@ def parts_of(key: str) -> Parts | None:
     return tuple(match[1].split("-")) if (match := _KEY.fullmatch(key)) else None
 
 
-def _listing(archive: Archive, prefix: str) -> dict[Parts, list[str]]:
+def _pin_key(hold_id: str, run_id: str) -> str:
+    return f"{_PINS}{hold_id}.{run_id}"
+
+
+def _listing(archive: Archive, prefix: str) -> tuple[dict[Parts, list[str]], dict[str, set[str]]]:
+    """The holds' ids by target, and the pinned runs by hold."""
     found: dict[Parts, list[str]] = {}
+    pins: dict[str, set[str]] = {}
     for key, _ in archive.list(prefix):
         if match := _KEY.fullmatch(key):
             found.setdefault(tuple(match[1].split("-")), []).append(match[2] or "")
-    return found
+        elif match := _PIN.fullmatch(key):
+            pins.setdefault(match[1], set()).add(match[2])
+    return found, pins
 
 
 def _read(archive: Archive, key: str) -> HoldRecord | None:
@@ -73,7 +85,7 @@ def _read(archive: Archive, key: str) -> HoldRecord | None:
 
 
 def read_holds(archive: Archive, parts: Parts, listed: list[str] | None = None) -> Records:
-    hold_ids = _listing(archive, _stem(parts)).get(parts, []) if listed is None else listed
+    hold_ids = _listing(archive, _stem(parts))[0].get(parts, []) if listed is None else listed
     found = {hold_id: record for hold_id in hold_ids if (record := _read(archive, hold_key(parts, hold_id)))}
     if listed and not found:  # Those were released since, perhaps after another hold was placed.
         return read_holds(archive, parts)
@@ -83,6 +95,14 @@ def read_holds(archive: Archive, parts: Parts, listed: list[str] | None = None) 
 def write_hold(archive: Archive, parts: Parts, hold_id: str, record: HoldRecord | None) -> None:
     key = hold_key(parts, hold_id)
     require_done(archive.delete([key]) if record is None else archive.write({key: dumps(record)}))
+
+
+def remove_stray_pins(archive: Archive, hold_ids: set[str]) -> None:
+    """Of these holds, if they have ended. A pin without its hold keeps nothing."""
+    if hold_ids:
+        standing, pins = _listing(archive, _GROUPS)
+        ended = hold_ids.difference(*standing.values())
+        require_done(archive.delete([_pin_key(each, run_id) for each in ended for run_id in pins.get(each, ())]))
 
 
 def reasons_of(records: Iterable[HoldRecord]) -> list[str]:
@@ -108,11 +128,15 @@ class Holds:
 
     def __init__(self, archive: Archive, lookup: Lookup, *, by_asking: bool = False) -> None:
         self._archive, self._lookup, self._by_asking = archive, lookup, by_asking
-        self._listed = _listing(archive, _GROUPS if by_asking else _FOLDER)
+        self._listed, self._pins = _listing(archive, _GROUPS if by_asking else _FOLDER)
         self.ids = {parts[0] for parts in self._listed if len(parts[0]) == 32}
         self.groups = [parts for parts in self._listed if len(parts[0]) != 32]
         self._records: dict[Parts, Records] = {}
         self._ancestors: dict[str, list[Parts]] = {}
+        self._pinning: dict[str, list[Parts]] = {}
+        for parts in self.groups:
+            for run_id in self.pinned(parts):
+                self._pinning.setdefault(run_id, []).append(parts)
 
     def __len__(self) -> int:
         return len(self.ids) + len(self.groups)
@@ -124,6 +148,20 @@ class Holds:
     @property
     def keys(self) -> set[str]:
         return set(map(hold_key, self.all))
+
+    @property
+    def with_pins(self) -> set[str]:
+        return set(self._pins)
+
+    def pinned(self, parts: Parts) -> set[str]:
+        return {run_id for hold_id in self._listed.get(parts, ()) for run_id in self._pins.get(hold_id, ())}
+
+    def pin(self, parts: Parts, run_ids: Iterable[str]) -> None:
+        """Each reason gets every pin, since it may outlast the others."""
+        wanted = self.pinned(parts).union(run_ids)
+        hold_ids = self._listed.get(parts, ())
+        keys = [_pin_key(each, run_id) for each in hold_ids for run_id in wanted.difference(self._pins.get(each, ()))]
+        require_done(self._archive.write(dict.fromkeys(keys, b"")))
 
     def records(self, parts: Parts) -> Records:
         if parts not in self._records:
@@ -146,7 +184,8 @@ class Holds:
     def _direct(self, run: Summary) -> list[Parts]:
         identities = run.identities() if self.groups else set()
         by_id = [(run_id,) for run_id in (run.id, *reversed(run.ancestors), *run.continues) if self._is_on(run_id)]
-        return [*by_id, *filter(identities.issuperset, self.groups)]
+        pinning = (parts for run_id in (run.id, *run.ancestors) for parts in self._pinning.get(run_id, ()))
+        return [*by_id, *filter(identities.issuperset, self.groups), *pinning]
 
     def naming(self, run: Summary) -> Iterator[Parts]:
         """The holds that reach this run. One may come twice."""

@@ -12,6 +12,7 @@ from snapshotstore.errors import ArchiveUnavailable, DamagedSnapshot
 from snapshotstore.records.jsonio import dumps, loads
 from snapshotstore.records.summary import TIERS, Label, Marks, Restamp, Tier
 from snapshotstore.records.times import from_micros
+from snapshotstore.storage import sources
 from snapshotstore.storage.archive import Archive, require_done
 from snapshotstore.storage.codec import StoredObject
 
@@ -45,7 +46,7 @@ def key_of(run_id: str, part: Part) -> str:
 
 
 def run_of(key: str) -> str:
-    return key.rpartition("/")[2][:32]
+    return key[-32:] if key.startswith(sources.FOLDER) else key.rpartition("/")[2][:32]
 
 
 class RunObjects:

@@ -22,12 +22,13 @@ from snapshotstore.records.body import Body
 from snapshotstore.records.filters import RunFilter
 from snapshotstore.records.snapshot import Snapshot
 from snapshotstore.records.summarising import summarise
-from snapshotstore.records.summary import DecisionRecord, Summary
+from snapshotstore.records.summary import DecisionRecord, Entry, Summary
 from snapshotstore.records.times import spell_moment
 from snapshotstore.storage.codec import StoredObject
 from snapshotstore.storage.holds import Holds, Parts
 from snapshotstore.storage.journal import JournalReader
 from snapshotstore.storage.objects import STORED_TIERS, ObjectVanished
+from snapshotstore.storage.sources import has_pointers, pointers
 from snapshotstore.storage.tombstones import EVER, Tombstones
 from snapshotstore.storage.vault import Vault
 
@@ -237,7 +238,28 @@ class Reader:
         return variants
 
     @own_work
+    def learn_source(self, source: str) -> None:
+        """Tells the catalog which runs of this source other hosts have added, and which they have replaced."""
+        vault = self._vault
+        if not (vault.indexed and has_pointers(source)):
+            return
+        rows = {run.id: run for run in vault.catalog.runs.find(RunFilter(source=source, diagnostics=True), None)}
+        for run_id in pointers(vault.archive, source).keys() ^ rows.keys():
+            try:
+                found = self.locate(run_id)
+                if found is None and run_id in rows:
+                    vault.index([Entry(rows[run_id].with_marks(vault.objects.marks(run_id)), 0)], replace=True)
+                elif found and isinstance(found.place, StoredObject) and not self.tombstones().erases(found.summary):
+                    vault.index([Entry(found.summary, found.place.size)])
+            except DamagedSnapshot as error:  # it stays as it is, and must not keep a sound state out
+                log.warning("%s", error)
+
     def find(self, wanted: RunFilter, *, before: Position | None = None, page: int = 500) -> Iterator[Summary]:
+        if wanted.source:
+            self.learn_source(wanted.source)
+        return self.find_known(wanted, before=before, page=page)
+
+    def find_known(self, wanted: RunFilter, *, before: Position | None = None, page: int = 500) -> Iterator[Summary]:
         found = [self._find(each, before, page) for each in self.variants(wanted)]
         return found[0] if len(found) == 1 else heapq.merge(*found, key=lambda run: run.position, reverse=True)
 
@@ -281,7 +303,8 @@ class Reader:
         which, found = set(which), {run.id: run for run in unsealed}
         if which and self._vault.indexed:
             runs = self._vault.catalog.runs
-            found = {run.id: run for run in runs.with_any({parts[0] for parts in which})} | found
+            named = {each for parts in which for each in (parts[0], *holds.pinned(parts))}
+            found = {run.id: run for run in runs.with_any(named)} | found
             heads = [run.id for run in found.values() if not which.isdisjoint(holds.naming(run))]
             found = {run.id: run for run in runs.with_any(heads)} | found
         return [run for run in found.values() if not which.isdisjoint(holds.naming(run))]

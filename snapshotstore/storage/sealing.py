@@ -23,9 +23,10 @@ from snapshotstore.storage.archive import Content, require_done
 from snapshotstore.storage.codec import StoredObject, write_snapshot
 from snapshotstore.storage.holds import Holds
 from snapshotstore.storage.journal import JournalReader
-from snapshotstore.storage.objects import CONTENT_PARTS, STORED_TIERS, key_of
+from snapshotstore.storage.objects import CONTENT_PARTS, STORED_TIERS, key_of, run_of
 from snapshotstore.storage.ownership import OwnedFile
 from snapshotstore.storage.reading import Reader
+from snapshotstore.storage.sources import pointer_keys
 from snapshotstore.storage.tombstones import Tombstones
 from snapshotstore.storage.vault import Vault
 
@@ -157,7 +158,7 @@ class Sealing:
         if summary.tier == "gone" and self._ancestry.needed_until([summary], now, self._batch_holds().apply):
             summary.tier = "summary"  # the sweep gives it its later deadline
         if summary.tier == "gone":
-            require_done(vault.archive.delete([key_of(run_id, part) for part in CONTENT_PARTS]))
+            self._delete([summary])
             self._finish(run_id, outcome)
             return None
         if summary.tier != "full":
@@ -182,7 +183,10 @@ class Sealing:
         keyed = {key_of(sealed.summary.id, sealed.summary.tier): sealed for sealed in batch}
         archive = self._vault.archive
         there = {key for key in self._uploaded & keyed.keys() if archive.read(key, 0, 1)}  # while the catalog was down
-        failures = archive.write({key: sealed.content for key, sealed in keyed.items() if key not in there})
+        objects = {key: sealed.content for key, sealed in keyed.items() if key not in there}
+        written = archive.write(objects | dict.fromkeys(pointer_keys(sealed.summary for sealed in batch), b""))
+        causes = {run_of(key): cause for key, cause in written.items()}
+        failures = {key: causes[run_of(key)] for key in keyed if run_of(key) in causes}
         outcome.failed |= {keyed[key].summary.id: StoreUnavailable(cause) for key, cause in failures.items()}
         if failures and len(failures) == len(batch):
             require_done(failures)
@@ -204,10 +208,14 @@ class Sealing:
         if not (erased := {run.id: run for run in named if tombstones.erases(run)}):
             return batch
         tombstones.extend_to_descendants(erased.values(), self._batch_holds().keys)
-        require_done(self._vault.archive.delete([key_of(run_id, part) for run_id in erased for part in CONTENT_PARTS]))
+        self._delete(erased.values())
         for run_id in erased:
             self._finish(run_id, outcome)
         return [sealed for sealed in batch if sealed.summary.id not in erased]
+
+    def _delete(self, runs: Collection[Summary]) -> None:
+        keys = [key_of(run.id, part) for run in runs for part in CONTENT_PARTS]
+        require_done(self._vault.archive.delete(keys + pointer_keys(runs)))
 
     def _finish(self, run_id: str, outcome: Outcome) -> None:
         self._vault.journals.remove(run_id)

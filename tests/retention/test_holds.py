@@ -241,6 +241,7 @@ def test_a_grown_source_stays_held_without_piling_up(here, clock):
 
 def test_an_erasure_reaches_a_state_that_another_host_imported_without_the_tag(here, there):
     grow(here, "1", tags={"customer": "42"})
+    here.vault.archive.delete([key for key, _ in here.vault.archive.list("sources/")])  # so `there` cannot find it
     grow(there, "2")
     assert sorted(here.erase(tags={"customer": 42}).erased) == ["1" * 32, "2" * 32]
     assert there.runs() == []

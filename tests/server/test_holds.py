@@ -63,3 +63,15 @@ def test_a_held_users_trace_stays_one_run_as_it_grows(store, api):
     assert [(run.tool_calls, run.held) for run in store.runs()] == [(2, True)]
     store.release(tags={"user": "u7"})
     assert len(store.erase(tags={"user": "u7"}).erased) == 1
+
+
+def test_the_storage_page_shows_holds_with_lone_surrogates(store, api):
+    store.save("chat", [], session="s\udc80", tags={"customer": "a\ud83d"})
+    store.hold(tags={"customer": "a\ud83d"})
+    store.hold(session="s\udc80")
+    store.hold(tags={"k\ud83d": "v"})
+    store.hold(session="plain", reason="b\udc80")
+    page = api.get("/storage").text
+    assert ("customer=a\\ud83d" in page, "b\\udc80" in page) == (True, True)
+    assert (page.count(">Release<"), page.count("store.release")) == (1, 3)
+    assert len(api.get(HOLDS).json()) == 4

@@ -100,7 +100,7 @@ def alerts(request: Request, store: TheStore) -> Response:
 
 @router.get("/storage")
 def storage(request: Request, store: TheStore) -> Response:
-    history = store.vault.catalog.history
+    history, holds = store.vault.catalog.history, store.holds()
     return page(
         request,
         "storage",
@@ -109,6 +109,7 @@ def storage(request: Request, store: TheStore) -> Response:
         jobs=job_statuses(store.vault, all_jobs(store)),
         job_runs=history.job_runs(limit=25),
         log=history.log_entries(limit=25),
-        holds=store.holds(),
+        holds=holds,
+        beyond_urls={hold.id for hold in holds if any("\ud800" <= each <= "\udfff" for each in hold.target.describe())},
         held=store.runs(held=True, limit=_RUNS),
     )
