@@ -11,6 +11,8 @@ import pytest
 if TYPE_CHECKING:
     from snapshotstore.execution.results import RerunResult
 
+_UNCOMPARED = "not compared"
+
 
 @pytest.fixture
 def rerun_snapshot(request: pytest.FixtureRequest) -> Callable[..., RerunResult]:
@@ -29,6 +31,7 @@ def rerun_snapshot(request: pytest.FixtureRequest) -> Callable[..., RerunResult]
 
         beside = request.path.parent / path
         result = rerun(None, beside if beside.exists() else Path(path), fn, **options)
+        request.node.user_properties.extend((_UNCOMPARED, safe(each)) for each in result.uncompared)
         if check and not result.identical:
             raise AssertionError(safe(f"{path}: {result}")) from (
                 result.error if isinstance(result.error, BaseException) else None
@@ -36,3 +39,10 @@ def rerun_snapshot(request: pytest.FixtureRequest) -> Callable[..., RerunResult]
         return result
 
     return run
+
+
+def pytest_terminal_summary(terminalreporter: Any) -> None:
+    """A test that passes shows nothing else of its rerun's notes."""
+    for report in terminalreporter.stats.get("passed", ()):
+        for what in (what for name, what in report.user_properties if name == _UNCOMPARED):
+            terminalreporter.write_line(f"{report.nodeid}: {_UNCOMPARED}: {what}")

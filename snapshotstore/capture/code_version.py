@@ -10,6 +10,8 @@ _VARIABLES = ("GIT_COMMIT", "GIT_SHA", "GITHUB_SHA", "CI_COMMIT_SHA", "SOURCE_VE
 def detect_code_version() -> str | None:
     """The commit of the checkout around the main script or the working folder, or else what the platform says."""
     script = getattr(sys.modules.get("__main__"), "__file__", None)
+    if script and os.path.abspath(script).startswith(os.path.join(sys.prefix, "")):
+        script = None  # a launcher such as uvicorn, whose environment may lie in any checkout
     try:
         for start in ([Path(script).absolute().parent] if script else []) + [Path.cwd()]:
             for folder in (start, *start.parents):

@@ -29,7 +29,9 @@ _OPTIONS = (
     click.option("--call", metavar="MODULE:NAME", help="The function or ASGI application to give the recorded input."),
     tool_option,
     click.option("--ignore", multiple=True, metavar="WHAT", help="dates, uuids, a field, or re:PATTERN."),
-    click.option("--allow", multiple=True, metavar="WHAT", help="network[:HOST], subprocess[:PROGRAM], write[:PATH]."),
+    click.option(
+        "--allow", multiple=True, metavar="WHAT", help="network[:HOST], subprocess[:PROGRAM], write[:PATH], postgres."
+    ),
     click.option("--allow-unwrapped", is_flag=True, help="Go on although tools that were not wrapped really run."),
     click.option(
         "--header", "headers", multiple=True, callback=_parse_headers, help="For a web request, as 'Name: value'."

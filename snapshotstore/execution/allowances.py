@@ -14,15 +14,20 @@ _SQLITE_COMPANIONS = ("-journal", "-wal", "-shm")
 
 
 class Allowances:
-    """`allow` has "network", "subprocess" and "write", each alone or with a host, a program or a path after ":"."""
+    """`allow` has "network", "subprocess" and "write", each alone or with a host, a program or a path after ":".
+
+    "postgres" lets psycopg connect, and only read.
+    """
 
     def __init__(self, allow: Allow = ()) -> None:
-        self.targets: dict[str, set[str]] = {kind: set() for kind in KINDS}
+        self.targets: dict[str, set[str]] = {kind: set() for kind in (*KINDS, "postgres")}
         self._resolved: set[str] = set()
         for item in [allow] if isinstance(allow, str) else allow:
             kind, _, target = item.partition(":")
-            if kind not in KINDS:
-                raise InvalidInput(f"cannot allow {item!r}; give network[:HOST], subprocess[:PROGRAM] or write[:PATH]")
+            if kind not in self.targets:
+                raise InvalidInput(
+                    f"cannot allow {item!r}; give network[:HOST], subprocess[:PROGRAM], write[:PATH] or postgres"
+                )
             self.add(kind, target)
 
     def add(self, kind: str, target: str) -> None:

@@ -92,6 +92,8 @@ class Comparer:
         )
         found = found or self._resent("tools", step.tools, fields.get("tools"))
         found = found or self._resent("params", step.params or {}, fields.get("params") or {})
+        if not found and "http" in fields:  # on Azure, it is the address that names the model
+            found = self._walk("model", _deployment(step.record["http"]), _deployment(fields["http"]))
         if not found and "http" in fields and step.streamed != bool(fields["streamed"]):
             return Difference("stream", step.streamed, not step.streamed)
         return found
@@ -154,8 +156,7 @@ class Comparer:
         if kind is Typed and type(new) is not Typed and old.type in self.degraded:
             return self._walk(path, old.value, new)
         if kind is type(new) is dict:
-            is_error = old.keys() == {"type", "message", "traceback"}
-            for key in ("type", "message") if is_error else old | new:
+            for key in old | new:
                 if found := self._walk(f"{path}.{key}", old.get(key, ABSENT), new.get(key, ABSENT)):
                     return found
             return None
@@ -165,6 +166,10 @@ class Comparer:
         if comparable and blurred(str(old), self._patterns) == blurred(str(new), self._patterns):
             return None
         return Difference.of(path, old, new)
+
+
+def _deployment(http: Any) -> str:
+    return str(http.get("url")).partition("/deployments/")[2].partition("/")[0]
 
 
 def _starts_with(live: list[Any], copies: list[Any]) -> bool:

@@ -82,6 +82,7 @@ def _start_and_call(session: Session, load: Code, start: Start) -> tuple[Any, Ba
             if not session.refused_aside:
                 raise
             refused = "; ".join(list(session.refused_aside)[:3])
+            refused += "; with --allow postgres it can connect, and only read" * session.guard.has_tried_postgres
             raise InvalidInput(
                 f"the code did not start ({error!r:.200}) after it was refused this: {refused}"
             ) from error

@@ -132,6 +132,8 @@ def _notes(session: ForkSession) -> list[str]:
     notes = [session.hint] if session.hint else []
     if session.served_later:
         notes.append(f"served from the record, and not run: {', '.join(dict.fromkeys(session.served_later))}")
+    if idle := [name for name in session.change.run_tools if name not in session.ran_for_real]:
+        notes.append(f"no tool named {' or '.join(idle)} was called after the fork's step")
     if unreached := session.unreached():
         notes.append(f"step {unreached.step} was never asked for, and so was not served")
     if session.change.model and not session.model_used:

@@ -1,7 +1,7 @@
 """Directs one fork: as a rerun up to its step, and from there with the model and the reads live."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
@@ -45,6 +45,7 @@ class ForkSession(Session):
         self.model_used = False
         self.stopped_at: str | None = None
         self.hint: str | None = None
+        self.ran_for_real: set[str] = set()
         self.served_later: list[str] = []
         self.first = self.checkpoint = 0
         """The first step that is not served as it was recorded, and the checkpoint that the code starts from."""
@@ -123,8 +124,11 @@ class ForkSession(Session):
     def connecting(self) -> AbstractContextManager[Any]:
         return self.guard.permitting(("network",), for_model=True)
 
-    def starting_server(self) -> AbstractContextManager[Any]:
-        return self.guard.permitting(("subprocess",))
+    @contextmanager
+    def starting_server(self) -> Iterator[None]:
+        kernel = self.guard.kernel
+        with self.guard.permitting(("subprocess",)), kernel.starting_server() if kernel else nullcontext():
+            yield
 
     def _observe(self, run: DirectedRun, kind: str, fields: Fields) -> int:
         self._take(run, kind, fields, served=False)
@@ -146,7 +150,8 @@ class ForkSession(Session):
         name = str(fields.get("name"))
         if kind == "model" and "http" in fields:
             return None  # see `connecting`
-        if kind == "tool" and any(fnmatchcase(name, pattern) for pattern in self.change.run_tools):
+        if kind == "tool" and (named := {each for each in self.change.run_tools if fnmatchcase(name, each)}):
+            self.ran_for_real |= named
             return Permitted(self.guard, KINDS)
         if kind in ("model", "memory_read") or _hook(fields) == "http" or (kind == "tool" and self.is_read(fields)):
             return Permitted(self.guard, _READING)
@@ -176,6 +181,12 @@ class ForkSession(Session):
         answer = super()._serve(run, script, step)
         answer.on_serve = partial(self._copy_inner, run, script, step.number, replaced=False)
         return answer
+
+    def _enter(self, run: Run, script: Script, step: Any) -> Entered:
+        entered = super()._enter(run, script, step)
+        if entered.fallback is None and self.is_read({"name": step.name, "effects": step.effects}):
+            entered.permitted = Permitted(self.guard, _READING)  # the fork's step is inside it, so it has to get there
+        return entered
 
     def _fallback(self, run: Run, script: Script, step: Any) -> Callable[[str], Answer] | None:
         """The record's answer would undo a change that is made inside the call."""

@@ -43,13 +43,17 @@ class NotOnlyASubAgent(BaseException):
 
 
 class Entered:
-    """It has no permit. If it tries a side effect and has a `fallback`, that answers in its place."""
+    """If it turns out to do more than run a sub-agent, its `fallback` answers in its place."""
 
     def __init__(self, conclude: Conclude | None = None, fallback: Callable[[str], Answer] | None = None) -> None:
         self._conclude, self.fallback = conclude, fallback
+        self.permitted: Permitted | None = None
         self.tried: str | None = None
+        """Why it has been given up on."""
 
     def around(self, function: Callable[..., Any], form: Form) -> Callable[..., Any]:
+        function = self.permitted.around(function, form) if self.permitted else function
+
         def plain(*args: Any, **kwargs: Any) -> Any:
             with self._outcome() as results:
                 results.append(function(*args, **kwargs))

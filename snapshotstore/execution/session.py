@@ -30,7 +30,7 @@ from snapshotstore.execution.kernel import Confinement
 from snapshotstore.execution.results import Divergence, RefusedDuringRerun, RerunStopped
 from snapshotstore.execution.running import Entered, NotOnlyASubAgent
 from snapshotstore.execution.script import Key, Script, hook_of, is_protocol, label
-from snapshotstore.execution.tools import SubAgents, is_known_read
+from snapshotstore.execution.tools import Proof, SubAgents, is_known_read
 
 if TYPE_CHECKING:
     from snapshotstore.execution.web import Application
@@ -87,7 +87,10 @@ class Session:
 
     def read_record(self) -> None:
         """Once the code has been imported, and so has declared its tools."""
-        sub_agents = SubAgents(self.setup.family, self.setup.config.tools, is_confined=self.guard.is_confined)
+        guard, allowed = self.guard, self.guard.allowances.targets
+        is_watertight = not (allowed["network"] or allowed["subprocess"] or guard.blind_spots())
+        proof: Proof = "declaration" if not is_watertight else "none" if guard.is_confined else "result"
+        sub_agents = SubAgents(self.setup.family, self.setup.config.tools, proof)
         self.script = self.root.script = sub_agents.script(self.comparer)
         self.instrumented = any(each.instrumented for each in self.script.family())
 
@@ -148,7 +151,7 @@ class Session:
         self._refuse_aside(f"{action} (--allow {allowance})")
         entered = entered_call(current_run())
         if entered and entered.fallback and not self.has_stopped:
-            entered.tried = action
+            entered.tried = f"tried to {action}"
             raise NotOnlyASubAgent
         self._side_effect(*map(self.comparer.masker.text, (action, allowance)))
 
@@ -276,6 +279,11 @@ class Session:
 
     def _explain(self, script: Script, key: Key, fields: Fields, *, served: bool) -> Divergence:
         found = script.explain(key, fields, served=served, in_sequence=self.in_sequence())
+        if not found.hint and (entered := entered_call(current_run())) and entered.fallback:
+            found.hint = (
+                "This is inside a tool, whose own code has run again. If it reads something that has changed since, "
+                "wrap that read, or have the tool served whole with effects=True."
+            )
         if not (found.hint or carries_run() or "process" in self.script.snapshot.body.header):
             found.hint = (
                 "The call came from a thread that does not carry the run, so it was not recorded. "
@@ -309,7 +317,7 @@ class Session:
             with self._lock:
                 script.give_up_on(step.number)
                 tried = self.comparer.masker.text(action)
-                self.given_up.append(f"the rest of step {step.number} ({step.name}), which tried to {tried}")
+                self.given_up.append(f"the rest of step {step.number} ({step.name}), which {tried}")
                 return self._serve(run, script, step)
 
         return serve_whole
@@ -323,6 +331,10 @@ class Session:
                 result, error = signalled, None
             found = compare("error", step.error_text, error_text(error, self.comparer))
             if self.offline and (found := found or compare("result", step.result, result)):
+                # Its own code reads clocks, files and variables that were never recorded.
+                if (entered := entered_call(current_run())) and entered.fallback:
+                    entered.tried = f"raised {type(error).__name__}" if error else f"now gives another {found.path}"
+                    raise NotOnlyASubAgent
                 self.stop(script.changed("changed", number, f"the tool call {step.name}", found))
 
     def _cut_short(self, script: Script, number: int) -> NoReturn:

@@ -5,7 +5,7 @@ import math
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 from snapshotstore.analysis.effects import call_effect
 from snapshotstore.capture.wrappers import DECLARED_EFFECTS
@@ -13,12 +13,13 @@ from snapshotstore.config import ToolsConfig
 from snapshotstore.errors import SnapshotStoreError
 from snapshotstore.execution.compare import Comparer
 from snapshotstore.execution.family import Family, load_family
-from snapshotstore.execution.script import Script
+from snapshotstore.execution.script import Script, hook_of
 from snapshotstore.providers.messages import read_response
 from snapshotstore.records.snapshot import Snapshot
 from snapshotstore.records.unpacking import Lossy
 from snapshotstore.store import Store
 
+Proof = Literal["none", "result", "declaration"]
 # Frameworks take a structured answer as a call to a tool of this name, which no code stands behind.
 _ANSWER_TOOL = "final_result"
 
@@ -29,22 +30,24 @@ def is_known_read(name: str, declared: bool | None, config: ToolsConfig) -> bool
     return not (effect.changes or effect.inferred)
 
 
-def _unwrapped(tools: list[Any]) -> list[Any]:
-    """A call that failed before it reached its wrapper does not count."""
+def _unwrapped(tools: list[Any], run: Snapshot) -> list[Any]:
+    """A call that failed before it reached its wrapper does not count, nor one that a framework has only put off."""
     harmless = {step.name for step in tools if step.wrapped} | {_ANSWER_TOOL}
-    return [step for step in tools if not (step.wrapped or (step.derived and step.name in harmless))]
+    found = [step for step in tools if not (step.wrapped or (step.derived and step.name in harmless))]
+    in_framework = bool(found) and any(hook_of(step) not in (None, "http") for step in run.plain.steps)
+    return [step for step in found if step.finished or not (step.derived and in_framework)]
 
 
 def unwrapped_tools(script: Script, after: int = 0, before: float = math.inf) -> list[str]:
     """The tools that would really run."""
-    return [str(step.name) for step in _unwrapped(script.tools) if after < step.number < before]
+    return [str(step.name) for step in _unwrapped(script.tools, script.snapshot) if after < step.number < before]
 
 
 class SubAgents:
-    """Chooses the wrapped calls to enter. Under the kernel a wrong choice costs nothing, so it asks for less proof."""
+    """Chooses the wrapped calls to enter. The more that a wrong choice could change, the more `proof` it asks for."""
 
-    def __init__(self, family: Family, config: ToolsConfig, *, is_confined: bool) -> None:
-        self._family, self._config, self._is_confined = family, config, is_confined
+    def __init__(self, family: Family, config: ToolsConfig, proof: Proof) -> None:
+        self._family, self._config, self._proof = family, config, proof
 
     def script(self, comparer: Comparer, run: Snapshot | None = None, after: int = 0) -> Script:
         run = run or self._family.root
@@ -64,7 +67,7 @@ class SubAgents:
         for note in run.body.notes("subrun"):
             opened[note["within"]].append(self._family.descendants.get(note["id"]))
         entered: set[int] = set()
-        has_unwrapped = bool(inner) and any(step.derived for step in _unwrapped(_tools(run.plain.steps)))
+        has_unwrapped = bool(inner) and any(step.derived for step in _unwrapped(_tools(run.plain.steps), run))
         for number in sorted(inner.keys() | opened.keys()):
             step, children = run.plain.step(number), list(filter(None, opened[number]))
             if step.within and step.within not in entered:
@@ -82,14 +85,16 @@ class SubAgents:
         replies = [step for step in steps if step.kind == "model"]
         if tool.kind != "tool" or not replies or not tool.finished or tool.streamed or "form" in (tool.extra or ()):
             return False
-        if has_unwrapped or _unwrapped(_tools(steps)) or not all(step.wrapped for step in replies):
+        if has_unwrapped or _unwrapped(_tools(steps), self._family.root) or not all(step.wrapped for step in replies):
             return False
         if is_known_read(str(tool.name), DECLARED_EFFECTS.get(tool.name, tool.effects), self._config):
             return True
         declared = tool.effects or DECLARED_EFFECTS.get(tool.name) or None
         if call_effect(str(tool.name), tool.arguments, self._config, declared=declared, files=tool.files).changes:
             return False
-        return self._is_confined or read_response(replies[-1].response).text == tool.result
+        if self._proof == "result":
+            return bool(read_response(replies[-1].response).text == tool.result)
+        return self._proof == "none"
 
 
 def entered_by_commands(store: Store, run: Snapshot) -> set[int]:
@@ -97,7 +102,7 @@ def entered_by_commands(store: Store, run: Snapshot) -> set[int]:
     family = Family(run, {})
     with contextlib.suppress(SnapshotStoreError):  # a child is gone, which a fork will say
         family = load_family(store, run)
-    return SubAgents(family, store.config.tools, is_confined=sys.platform == "linux").entered(run)
+    return SubAgents(family, store.config.tools, "none" if sys.platform == "linux" else "result").entered(run)
 
 
 def _tools(steps: Iterable[Any]) -> list[Any]:

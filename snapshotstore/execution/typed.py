@@ -28,7 +28,7 @@ def typed(tag: str, node: dict[str, Any]) -> Any:
     """For `unpack`, in the place of `simplify`."""
     content, name = node["v"], short_name(node.get("type", tag))
     if tag == "error":
-        return simplify(tag, node)
+        return Typed(name, {"message": content} | error_fields(node.get("attributes")))
     if tag == "dict":
         return {key if type(key) is str else f"{type_of(key)}({_text(key)})": item for key, item in content}
     if node.get("type") == type_name(Lossy):
@@ -39,6 +39,12 @@ def typed(tag: str, node: dict[str, Any]) -> Any:
     if node.get("type", "").startswith(_WITH_RANDOM_IDS) and type(value) is dict:
         value = {key: item for key, item in value.items() if key != "id"}
     return Typed(name, value)
+
+
+def error_fields(attributes: Any) -> dict[str, Any]:
+    """Such as its code. A library's responses and requests, and the ids in them, are no part of what went wrong."""
+    items = attributes.items() if type(attributes) is dict else ()
+    return {name: item for name, item in items if type(item) in (str, int, float, bool) and str(name)[:1] != "_"}
 
 
 def _text(value: Any) -> str:

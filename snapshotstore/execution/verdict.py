@@ -9,6 +9,7 @@ from snapshotstore.execution.guard.threads import unfinished_work
 from snapshotstore.execution.results import Divergence
 from snapshotstore.execution.script import Script
 from snapshotstore.execution.session import Session
+from snapshotstore.execution.typed import type_of
 from snapshotstore.records.masking import MASK
 
 _MOST_NAMED = 10
@@ -49,6 +50,8 @@ def _other_ending(script: Script, ending: Ending, comparer: Comparer) -> Diverge
         return None
     if text is not None or snapshot.status == "error":
         found = comparer.value("error", script.snapshot.error_text, text)
+        if not found and type_of(snapshot.error) == type(ending.error).__name__:
+            found = comparer.value("error", snapshot.error, ending.error)
     if not found and ending.status and snapshot.status != "error":
         found = comparer.value("status", snapshot.status, ending.status)
     is_program = "process" in snapshot.body.header

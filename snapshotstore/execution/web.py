@@ -48,7 +48,8 @@ class Application:
         self._lifespan = asyncio.create_task(self._live())
         await self._to_app.put({"type": "lifespan.startup"})
         if (reply := await self._from_app.get())["type"] == "lifespan.startup.failed":
-            cause = str(reply.get("message", "")).strip().rpartition("\n")[2]
+            lines = str(reply.get("message", "")).strip().split("\n")  # usually a traceback
+            cause = next((line for line in reversed(lines) if re.match(r"[\w.]+: ", line)), lines[-1])
             raise InvalidInput(f"the application's start-up failed: {cause}")
 
     async def _live(self) -> None:

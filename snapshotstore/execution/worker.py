@@ -24,6 +24,7 @@ from snapshotstore.execution.allowances import Allowances
 from snapshotstore.execution.compare import Comparer
 from snapshotstore.execution.driving import wait_for_threads
 from snapshotstore.execution.fork import fork_code
+from snapshotstore.execution.guard.worker_only import discard_logs, replace_uvloop
 from snapshotstore.execution.kernel import confine
 from snapshotstore.execution.programs import ORDER_VARIABLE, Program, show_error
 from snapshotstore.execution.rerun import rerun_code
@@ -68,8 +69,11 @@ def _confine(order: Order) -> None:
     allowances = Allowances(setup.allow)
     allowances.add("write", setup.folder)
     if order.change and not (runs_tools or allowances.targets["network"]):
-        # A read tool may connect, and other code could then write through its connection.
+        # For drivers other than psycopg: other code could write through the connection that a read opens.
         os.environ["PGOPTIONS"] = f"{os.environ.get('PGOPTIONS', '')} {_READ_ONLY_POSTGRES}".strip()
+    discard_logs(allowances)
+    if order.change:
+        replace_uvloop()
     sys.dont_write_bytecode = True
     setup.kernel = confine(allowances, setup.folder, may_come_to_write=runs_tools)
 

@@ -237,7 +237,6 @@ class Reader:
                 variants += [new for each in variants if (new := each.respelled(other)) not in variants]
         return variants
 
-    @own_work
     def learn_source(self, source: str) -> None:
         """Tells the catalog which runs of this source other hosts have added, and which they have replaced."""
         vault = self._vault
@@ -254,6 +253,7 @@ class Reader:
             except DamagedSnapshot as error:  # it stays as it is, and must not keep a sound state out
                 log.warning("%s", error)
 
+    @own_work
     def find(self, wanted: RunFilter, *, before: Position | None = None, page: int = 500) -> Iterator[Summary]:
         if wanted.source:
             self.learn_source(wanted.source)

@@ -1,9 +1,11 @@
 """Under the commands, the kernel stops what Python's guard cannot see."""
 
+import contextlib
 import json
 import os
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 from pathlib import Path
@@ -36,8 +38,9 @@ def by_uvloop():
     import uvloop
     async def connect():  # through the C class, beneath any hook
         loop = asyncio.get_running_loop()
-        await uvloop.loop.Loop.create_connection(loop, asyncio.Protocol, "127.0.0.1", PORT)
-    uvloop.run(connect())
+        await loop.create_connection(asyncio.Protocol, "127.0.0.1", PORT)
+    with asyncio.Runner(loop_factory=type("Loop", (uvloop.loop.Loop, asyncio.AbstractEventLoop), {})) as runner:
+        runner.run(connect())
 
 def grandchild():
     libc.system(f"(setsid sh -c 'echo $$ >&2; touch {OUT}/written; exec sleep 600' &); sleep 0.3".encode())
@@ -162,3 +165,20 @@ def test_a_start_up_may_migrate_its_database_and_a_refused_one_says_why(command,
     assert (tmp_path / "shop.db").read_bytes() == before and not list(tmp_path.glob("shop.db-*"))
     refused = command("rerun", "last", "--call", "app:answer", env={"LOG": "1"}, code=1).stderr
     assert f"--allow write:{tmp_path}/app.log" in refused
+
+
+def test_sqlite_in_use_is_read_and_written_only_by_a_named_tool(command, python, tmp_path):
+    (tmp_path / "app.py").write_text(
+        "import sqlite3, snapshotstore\n"
+        "db = sqlite3.connect('shop.db', isolation_level=None)\n"
+        "count = snapshotstore.tool(name='count', effects=False)(lambda: db.execute('select * from t').fetchall())\n"
+        "pay = snapshotstore.tool(name='pay')(lambda: db.execute('insert into t values (1)').rowcount)\n"
+        "def answer(): return len(count()), pay()\n"
+    )
+    with contextlib.closing(sqlite3.connect(tmp_path / "shop.db", isolation_level=None)) as server:
+        server.executescript("pragma journal_mode = wal; create table t(x)")
+        python("import app, snapshotstore; snapshotstore.Store().task(app.answer)()", cwd=tmp_path)
+        fork = ("fork", "last", "--at", 1, "--call", "app:answer", "--json")
+        for named, rows in (((), 1), (("--run-tool", "pay"), 2)):
+            assert json.loads(command(*fork, *named).stdout)[0]["output"] == [1, 1]
+            assert server.execute("select count(*) from t").fetchone() == (rows,)

@@ -6,7 +6,9 @@ import os
 import queue
 import sqlite3
 import subprocess
+import sys
 import threading
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -110,6 +112,18 @@ def test_a_name_exempts_nothing(store, nothing, tmp_path, name):
     assert rerun(store, nothing, agent).divergence.kind == "side_effect" and not (tmp_path / "mail").exists()
 
 
-def test_a_driver_that_no_hook_sees_is_named(store, nothing):
-    pytest.importorskip("psycopg")
-    assert any("psycopg" in each for each in rerun(store, nothing, lambda: None).uncompared)
+def test_a_driver_that_no_hook_sees_is_named(store, nothing, monkeypatch):
+    monkeypatch.setitem(sys.modules, "psycopg2", types.ModuleType("psycopg2"))
+    assert any("psycopg2" in each for each in rerun(store, nothing, lambda: None).uncompared)
+
+
+def test_a_worker_that_the_code_first_starts_is_free_for_real_work_afterwards(store, nothing):
+    jobs, outcomes, send = queue.Queue(), queue.SimpleQueue(), tool(name="send_email")(lambda: "sent")
+
+    def serve():
+        while job := jobs.get():
+            outcomes.put(job())
+
+    rerun(store, nothing, lambda: [threading.Thread(target=serve, daemon=True).start(), jobs.put(str)][0])
+    jobs.put(send), jobs.put(None)
+    assert [outcomes.get(timeout=60) for _ in range(2)] == ["", "sent"]

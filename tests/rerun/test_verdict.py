@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum
 
+import openai
 import pytest
 
 from snapshotstore import current_run, fork, model, rerun, tool
@@ -28,6 +29,12 @@ class Order:
         return "<Order>"
 
 
+class Declined(Exception):
+    def __init__(self, code):
+        super().__init__("declined")
+        self.code = code
+
+
 class Colour(Enum):
     RED = "red"
 
@@ -42,6 +49,8 @@ class Array:
 apply = tool(name="apply")(lambda action: "ok")
 ask = model(lambda messages: "fine")
 PAIRS = [
+    (Declined("fraud"), Declined("too_late")),
+    ({"type": "a", "message": "b", "traceback": "c"}, {"type": "a", "message": "b", "traceback": "d"}),
     (Approve(1), Reject(1)),
     (Approve(1), {"id": 1}),
     (Order(249), Order(24.9)),
@@ -112,7 +121,7 @@ def test_masked_values_are_listed_and_blamed(store, record):
 def test_a_plain_run_has_nothing_uncompared(store, record):
     agent = lambda: apply(ask(["hello"]))  # noqa: E731
     result = rerun(store, record(agent).id, agent)
-    assert [each for each in result.uncompared if "only the kernel" not in each] == []
+    assert result.uncompared == []
     assert result.identical
 
 
@@ -179,3 +188,21 @@ def test_an_entered_tool_that_tries_a_side_effect_is_served_after_all(store, rec
     result = rerun(store, record(billing.agent).id, billing.agent)
     assert (result.identical, (tmp_path / "log").read_text()) == (True, "x")
     assert "the rest of step 1 (consult), which tried to write" in result.uncompared[0]
+
+
+def test_an_entered_tool_that_reads_the_clock_is_served_and_said_to_be(store, record):
+    billing, ticks = Billing(), iter(range(9))
+    billing.consult = tool(name="consult_timed", effects=False)(
+        lambda question: [billing.answer(question), next(ticks)]
+    )
+    result = rerun(store, record(billing.agent).id, billing.agent)
+    assert (result.identical, result.output[1]) == (True, 0) and "now gives another result[1]" in result.uncompared[0]
+
+
+def test_another_azure_deployment_is_another_model(store, record, provider, instrumented):
+    def ask_azure(deployment):
+        options = {"api_key": "test", "api_version": "2026-01-01", "azure_deployment": deployment}
+        client = openai.AzureOpenAI(azure_endpoint=provider.url, **options)
+        client.chat.completions.create(model="m", messages=[{"role": "user", "content": "x"}])
+
+    assert rerun(store, record(lambda: ask_azure("large")).id, lambda: ask_azure("mini")).divergence.actual == "mini"

@@ -6,7 +6,7 @@ The hooks stay once they are installed, because work can come late. They act onl
 import functools
 import threading
 
-from snapshotstore.execution.guard import audit, databases, handles, threads
+from snapshotstore.execution.guard import audit, databases, handles, postgres, threads
 from snapshotstore.execution.guard.rules import Guard
 
 __all__ = ["Guard", "install_guard", "watch_what_started"]
@@ -14,7 +14,7 @@ __all__ = ["Guard", "install_guard", "watch_what_started"]
 
 @functools.cache
 def _install_once() -> None:
-    for part in (audit, databases, handles, threads):
+    for part in (audit, databases, handles, postgres, threads):
         part.install()
 
 

@@ -29,7 +29,7 @@ _LOOKING_AT_THE_MACHINE = (
 ENTRY_POINTS: set[CodeType] = set()
 """Where the code is called. What is further out on the stack exempts nothing."""
 # They do their own I/O in C, where no hook sees it.
-_UNSEEN_DRIVERS = ("psycopg", "psycopg2", "MySQLdb", "pyodbc", "oracledb", "duckdb", "apsw", "grpc", "pycurl", "zmq")
+_UNSEEN_DRIVERS = ("psycopg2", "MySQLdb", "pyodbc", "oracledb", "duckdb", "apsw", "grpc", "pycurl", "zmq")
 
 
 def _is_exempt() -> bool:
@@ -51,7 +51,7 @@ class Guard:
         self.is_confined = kernel is not None and not kernel.gaps
         self.is_starting = False
         """The application is being imported or started, which is no part of the run."""
-        self.writes_for_real = False
+        self.writes_for_real = self.has_tried_postgres = False
         self.open_before: frozenset[tuple[int, int]] = frozenset()
         self.unwatched: list[str] = []
         self.bystanders: set[threading.Thread] = set()
@@ -71,11 +71,13 @@ class Guard:
 
     def blind_spots(self) -> list[str]:
         if self.is_confined:
-            return []
+            return self.unwatched
         gaps = [f"{gap}, which this kernel cannot confine" for gap in self.kernel.gaps] if self.kernel else []
         drivers = [name for name in _UNSEEN_DRIVERS if name in sys.modules]
         said = [f"what {', '.join(drivers)} did, which only the kernel can watch"] if drivers else []
         return gaps + said + self.unwatched
+
+    is_exempt = staticmethod(_is_exempt)
 
     def new_permit(self, kinds: tuple[str, ...], *, for_model: bool = False) -> Permit:
         if self.kernel and not for_model:
@@ -96,12 +98,12 @@ class Guard:
             scopes.permit.reset(token)
             self.withdraw(permit)
 
-    def permits(self, kind: str) -> bool:
+    def is_permitted(self, kind: str) -> bool:
         permit = scopes.permit.get()
-        return (permit is not None and kind in permit.kinds) or (self.is_starting and self.is_confined) or _is_exempt()
+        return (permit is not None and kind in permit.kinds) or self.is_exempt()
 
-    def check(self, kind: str, target: str, action: str) -> None:
-        if not self.permits(kind):
+    def check(self, kind: str, target: str, action: str, *, despite_permit: bool = False) -> None:
+        if despite_permit or not ((self.is_starting and self.is_confined) or self.is_permitted(kind)):
             self._refuse(action, f"{kind}:{target}" if target else kind)
 
     def network(self, host: Any, port: Any, action: str | None = None) -> None:

@@ -16,7 +16,6 @@ from snapshotstore.execution.guard.rules import Guard, checked, guard_in_force
 from snapshotstore.records.objects import is_application_code
 
 _followed = ContextVar("snapshotstore.followed", default=False)
-_working = threading.local()
 
 
 def carries_run() -> bool:
@@ -46,7 +45,7 @@ def _starting(guard: Guard, thread: threading.Thread) -> None:
 
 
 class _Handover:
-    """Stands in for one queue's `_get`. A thread that takes the code's item works for the code until its next item."""
+    """Stands in for one queue's `_get`. A thread with the code's item is the code's until it takes another."""
 
     def __init__(self, take: Callable[[], Any]) -> None:
         self._take = take
@@ -54,13 +53,19 @@ class _Handover:
 
     def __call__(self) -> Any:
         item, thread = self._take(), threading.current_thread()
-        if earlier := vars(_working).pop("scope", None):
-            earlier.leave()
-            _followed.set(False)
         _, guard, scope = self.items.pop(id(item), (None, None, None))
-        if guard and scope and thread in guard.bystanders and thread is not threading.main_thread():
-            _working.scope, guard.has_handed_over = scopes.resume(scope), True
+        if (
+            guard
+            and scope
+            and (_followed.get() or thread in guard.bystanders)
+            and thread is not threading.main_thread()
+        ):
+            guard.has_handed_over |= thread in guard.bystanders
+            scopes.resume(scope)
             _followed.set(True)
+        elif _followed.get() and getattr(current_run().director, "is_over", False):
+            scopes.resume(scopes.OUTSIDE)
+            _followed.set(False)
         return item
 
 
@@ -75,7 +80,7 @@ def _putting(guard: Guard, target: Any, item: Any, *_: Any, **__: Any) -> None:
 
 
 def _getting(guard: Guard, source: Any, *_: Any, **__: Any) -> None:
-    if threading.current_thread() not in guard.bystanders:
+    if carries_run():
         guard.own_queues.add(id(source))
 
 

@@ -5,14 +5,16 @@ say what it refused. Landlock stands behind it, and also keeps signals in. When 
 the code left running.
 """
 
+import contextlib
 import os
 import socket
 import sys
+from collections.abc import Iterator
 
 from snapshotstore.execution.allowances import Allowances
 from snapshotstore.execution.kernel import landlock, seccomp
 from snapshotstore.execution.kernel.channel import Channel
-from snapshotstore.execution.kernel.warden import Warden, adopt_orphans, end_with_parent
+from snapshotstore.execution.kernel.warden import Warden, adopt_orphans, end_with_parent, now
 
 
 class Confinement:
@@ -23,6 +25,15 @@ class Confinement:
 
     def let_through(self, host: str, port: int | None) -> None:
         self._channel.send("address", host, port)
+
+    @contextlib.contextmanager
+    def starting_server(self) -> Iterator[None]:
+        since = now()
+        yield
+        self._channel.send("server", since, None)
+
+    def let_write(self, path: str) -> None:
+        self._channel.send("path", path, None)
 
     def open(self, kinds: tuple[str, ...], change: int) -> None:
         """Counts the calls under way that may use the network, or write."""

@@ -42,12 +42,26 @@ def _status(process: int | str) -> list[str]:
     return Path(f"/proc/{process}/stat").read_bytes().rpartition(b")")[2].decode().split()
 
 
+def _process_of(thread: int) -> int:
+    return int(Path(f"/proc/{thread}/status").read_bytes().partition(b"\nTgid:")[2].split()[0])
+
+
+def _began(process: int) -> float:
+    return (int(_status(process)[19]) + 1) / os.sysconf("SC_CLK_TCK")
+
+
+def now() -> float:
+    """On the clock by which /proc gives a process's start."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME) if hasattr(time, "CLOCK_BOOTTIME") else 0
+
+
 class Warden:
     def __init__(self, child: int, parent: int, channel: Channel, allowances: Allowances, folder: str) -> None:
         self._child, self._parent, self._channel, self._folder = child, parent, channel, folder
         self._allowances = allowances
         self._open: Counter[str] = Counter()
         self._opened_at = 0.0
+        self._servers: set[int] = set()
         self._addresses = Allowances()
         """Those that Python's guard has found to be a model's."""
 
@@ -84,9 +98,18 @@ class Warden:
             if kind == "address":
                 self._addresses.add("network", subject if detail is None else f"{subject}:{detail}")
                 continue
-            if not self._open["network"]:
-                self._opened_at = time.clock_gettime(time.CLOCK_BOOTTIME) if hasattr(time, "CLOCK_BOOTTIME") else 0
-            self._open.update(dict.fromkeys(subject, detail))
+            if kind == "path":
+                self._allowances.add("write", subject)
+            elif kind == "server":
+                self._note_servers(subject)
+            else:
+                self._opened_at = self._opened_at if self._open["network"] else now()
+                self._open.update(dict.fromkeys(subject, detail))
+
+    def _note_servers(self, since: float) -> None:
+        """A server of tools does a permitted call's work, though it began before the call."""
+        with contextlib.suppress(OSError):  # it has ended already, or this is not Linux
+            self._servers |= {each for each in self._children(self._child) if _began(each) >= since}
 
     def _answer(self, listener: int, held: seccomp.HeldCall) -> None:
         try:
@@ -98,11 +121,15 @@ class Warden:
         seccomp.answer(listener, held, allowed=refusal is None)
 
     def _is_open(self, kind: str, thread: int) -> bool:
-        """While a call is under way that may do this: to the code's process, and those that began since."""
+        """While a call is under way that may do this: to the code's process, its servers, and what began since."""
         if self._open[kind] <= 0:
             return False
-        began = (int(_status(thread)[19]) + 1) / os.sysconf("SC_CLK_TCK")
-        return os.path.exists(f"/proc/{self._child}/task/{thread}") or began >= self._opened_at
+        process = _process_of(thread)
+        if process == self._child or _began(process) >= self._opened_at:
+            return True
+        while process > 1 and process not in self._servers:
+            process = int(_status(process)[1])
+        return process > 1
 
     def _judge_address(self, held: seccomp.HeldCall) -> Refusal | None:
         if (address := address_of(held)) is None or self._is_open("network", held.thread):
@@ -132,7 +159,7 @@ class Warden:
     def _end_descendants(self) -> None:
         """Each one's own children come to us as it dies."""
         while True:
-            for process in self._children():
+            for process in self._children(os.getpid()):
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(process, signal.SIGKILL)
             try:
@@ -140,11 +167,11 @@ class Warden:
             except ChildProcessError:
                 return
 
-    def _children(self) -> list[int]:
+    def _children(self, parent: int) -> list[int]:
         if not os.path.exists("/proc/self/stat"):
             return [self._child] if os.getppid() != self._parent else []
         found = []
         for name in filter(str.isdecimal, os.listdir("/proc")):
             with contextlib.suppress(OSError):  # it has just ended
-                found += [int(name)] if int(_status(name)[1]) == os.getpid() else []
+                found += [int(name)] if int(_status(name)[1]) == parent else []
         return found
