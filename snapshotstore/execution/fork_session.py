@@ -184,7 +184,7 @@ class ForkSession(Session):
 
     def _enter(self, run: Run, script: Script, step: Any) -> Entered:
         entered = super()._enter(run, script, step)
-        if entered.fallback is None and self.is_read({"name": step.name, "effects": step.effects}):
+        if step.kind == "tool" and not entered.fallback and self.is_read({"name": step.name, "effects": step.effects}):
             entered.permitted = Permitted(self.guard, _READING)  # the fork's step is inside it, so it has to get there
         return entered
 
