@@ -1,12 +1,15 @@
 """Masks a stream's chunks as a whole, since a credential that is split over two matches nothing in either."""
 
 from base64 import b64decode, b64encode
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 from snapshotstore.records.masking import Masker
+from snapshotstore.records.masking.joining import KIND_KEYS, texts
 from snapshotstore.records.packing import Packer, Premasked, Prepacked
 
 _BYTES = ("bytes", "bytearray")
+_Path = tuple[Any, ...]
 
 
 class Chunk(NamedTuple):
@@ -51,42 +54,56 @@ class _Leaf(NamedTuple):
 
 
 def masked_chunks(masker: Masker, chunks: list[Any]) -> Any:
-    """A list of as many chunks, of the same shapes, for a packer. Texts at the same place in each are one text."""
+    """A list of as many chunks, of the same shapes, for a packer. Texts at the same place in each are read together."""
     masker.read_environment()
     chunks = [chunk if type(chunk) is Chunk else held(masker, chunk) for chunk in chunks]
     data = [chunk.data if type(chunk) is Chunk else chunk for chunk in chunks]
-    texts: dict[tuple[Any, ...], list[_Leaf]] = {}
-    for index in range(len(data)):
-        _gather(data, index, (), texts)
-    changed = [_mask(masker, leaves) for leaves in texts.values()]
-    items = [Prepacked(new, old.flags) if type(old) is Chunk else new for old, new in zip(chunks, data, strict=True)]
-    return Premasked(items) if any(changed) else items
+    flags = {index: chunk.flags for index, chunk in enumerate(chunks) if type(chunk) is Chunk}
+    latest: dict[_Path, _Path] = {}
+    is_changed = False
+    for leaves in texts(found for index in range(len(data)) for found in _leaves(data, index, (), (), latest)):
+        pieces = [leaf.read() for leaf in leaves]
+        masked = masker.pieces(pieces) if len(set(pieces)) > 1 else pieces
+        if masker.is_encoded(pieces) and len(set(pieces)) > 1:  # a packer would judge each piece by itself
+            flags |= {leaf.key: 0 for leaf in leaves if leaf.holder is data}
+        else:
+            alone = {piece: piece if piece in masker.clean_texts else masker.text(piece) for piece in set(masked)}
+            masked = [alone[piece] for piece in masked]
+        for leaf, old, new in zip(leaves, pieces, masked, strict=True):
+            if new != old:
+                leaf.write(new)
+                is_changed = True
+    items = [Prepacked(item, flags[index]) if index in flags else item for index, item in enumerate(data)]
+    return Premasked(items) if is_changed else items
 
 
-def _mask(masker: Masker, leaves: list[_Leaf]) -> bool:
-    pieces = [leaf.read() for leaf in leaves]
-    masked = masker.pieces(pieces) if len(set(pieces)) > 1 else pieces
-    alone = {piece: piece if piece in masker.clean_texts else masker.text(piece) for piece in set(masked)}
-    changes = [(leaf, alone[new]) for leaf, old, new in zip(leaves, pieces, masked, strict=True) if alone[new] != old]
-    for leaf, text in changes:
-        leaf.write(text)
-    return bool(changes)
-
-
-def _gather(holder: Any, key: Any, path: tuple[Any, ...], texts: dict[tuple[Any, ...], list[_Leaf]]) -> None:
+def _leaves(
+    holder: Any, key: Any, path: _Path, indexes: _Path, latest: dict[_Path, _Path]
+) -> Iterator[tuple[Hashable, _Path, _Leaf]]:
+    """`latest` has the kind of event last seen at each path, since only the first piece of a tool call names it."""
     node = holder[key]
     if type(node) is str:
-        texts.setdefault(path, []).append(_Leaf(holder, key, False))
+        yield path, indexes, _Leaf(holder, key, False)
     elif type(node) is list:
+        kind = node[0] if len(node) == 2 and type(node[0]) is str and node[0].isidentifier() else None  # ("text", …)
         for index in range(len(node)):
-            _gather(node, index, (*path, index), texts)
+            yield from _leaves(node, index, (*path, index, kind if index else None), indexes, latest)
     elif type(node) is dict:
         tag = node.get("$")
         if tag in _BYTES:
-            texts.setdefault((*path, bytes), []).append(_Leaf(node, "v", True))
+            yield (*path, bytes), indexes, _Leaf(node, "v", True)
         elif tag is None or "type" in node or type(node["v"]) is list:  # not a date or a number written as text
-            # Parallel tool calls arrive interleaved, each with its index.
-            path = (*path, number) if type(number := node.get("index")) is int and len(path) > 1 else path
+            if type(number := node.get("index")) is int:  # parallel tool calls arrive interleaved
+                indexes = (*indexes, number)
+            if kinds := tuple(_kind(node[name]) for name in KIND_KEYS if node.get(name)):
+                latest[path] = kinds
+            path = (*path, latest.get(path))
             for name in node:
                 if tag is None or name not in ("$", "type"):
-                    _gather(node, name, (*path, name), texts)
+                    yield from _leaves(node, name, (*path, name), indexes, latest)
+
+
+def _kind(value: Any) -> str | None:
+    """A text, or an enum's."""
+    name = value.get("v") if type(value) is dict else value
+    return name if type(name) is str else None

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 from string import ascii_letters, digits
 
 from snapshotstore.records.masking import values
+from snapshotstore.records.masking.blobs import ends_blob
 from snapshotstore.records.masking.edits import MASK, Edit
-from snapshotstore.records.masking.names import NAME_TAIL, Secrecy, is_variable, qualifies
+from snapshotstore.records.masking.names import NAME_TAIL, Secrecy, is_variable, means_otherwise, qualifies
 from snapshotstore.records.masking.patterns import COLOUR, QUOTE, regex
 from snapshotstore.records.masking.tables import column_below
 
@@ -105,6 +106,13 @@ def assigned(text: str, end: int, judge: Judge) -> Iterator[Edit]:
     if lead.endswith("\\") and name[0] in "nrt":
         lead, name = "\n", name[1:]
     if len(name) < 6 and regex(r"[\x00-\x08\x0e-\x1a]").search(lead):  # binary data spells short names by chance
+        return
+    if text.startswith("=", end) and ends_blob(head):
+        return
+    before = regex(r"\b([A-Za-z]+) $").search(lead) if not text.startswith("=", end) else None
+    if before and means_otherwise(before[1], name):
+        return
+    if name.lower() == "pass" and regex(r":? +[Tt]ests?[_/A-Z]").match(text, end):  # a test's verdict
         return
     secrecy = judge(name)
     if (
@@ -240,6 +248,8 @@ def _bare(text: str, sign: re.Match[str], secrecy: Secrecy, name: str, lead: str
         return Edit(*(regex(r"""[^\r\n"'\\]++""").match(text, start) or cookie).span())
     if secrecy is Secrecy.ANY and (phrase := _phrase(text, sign, name, lead)):
         return phrase
+    if secrecy is Secrecy.PHRASE and (phrase := _phrase(text, sign, name, lead)):
+        return phrase if values.is_secret(secrecy, text[phrase.start : phrase.end]) else None
     if not (bare := regex(f"{_BARE}{{1,{_JUDGED}}}+" if secrecy >= Secrecy.HEADER else _BARE_TOKEN).match(text, start)):
         return None
     in_query = sign[0] == "=" and lead.endswith(("?", "&"))

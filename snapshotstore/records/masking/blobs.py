@@ -38,6 +38,14 @@ def is_in_blob(text: str, start: int, end: int, prefixes: re.Pattern[str]) -> bo
     return False
 
 
+def ends_blob(before: str) -> bool:
+    """Whether an "=" after this text is base64's padding, so that a short name before it is there by chance."""
+    run = before[len(before.rstrip(_ALPHABETS[0] + "-_")) :]
+    if len(run) < 16 or regex(r"(?i)passw|secret|token|api_?key").search(run):
+        return False
+    return is_random(run) and not regex(r"[A-Z0-9_]+|[a-z0-9_/-]+|.*(?:[a-z]{2}_[a-z]+|[A-Z]{2}_[A-Z]+)").fullmatch(run)
+
+
 def _is_wrapped(text: str, low: int, high: int, start: int, prefixes: re.Pattern[str]) -> bool:
     """Whether `text[low:high]` is one line among others like it. A key on the line after a blob is not."""
     above = regex(rf"(?<![\w+/-])({_LINE}){_BREAK}\Z").search(text, max(low - 170, 0), low)

@@ -34,22 +34,15 @@ def applied(text: str, edits: Iterable[Edit]) -> str:
     return "".join([*parts, text[place:]])
 
 
-def spread(edits: Iterable[Edit], pieces: Sequence[str], gap: int = 0) -> Iterator[tuple[int, Edit]]:
-    """Edits of the joined pieces as edits of each. The mask goes where a secret starts, and its rest is dropped."""
+def spread(edits: Iterable[Edit], pieces: Sequence[str], gap: int = 0) -> Iterator[list[tuple[int, Edit]]]:
+    """Each edit of the joined pieces as edits of those it touches. The mask goes where a secret starts."""
     starts = [0, *accumulate(len(piece) + gap for piece in pieces)]
     for start, end, new in edits:
-        index = bisect_right(starts, start) - 1
-        if _repeats(pieces, index, start - starts[index], end > starts[index + 1]):
-            continue
+        index, parts = bisect_right(starts, start) - 1, []
         while index < len(pieces) and starts[index] < end:
             low, high = max(start - starts[index], 0), min(end - starts[index], len(pieces[index]))
             if low < high:
-                yield index, Edit(low, high, new)
+                parts.append((index, Edit(low, high, new)))
                 new = new if gap else ""
             index += 1
-
-
-def _repeats(pieces: Sequence[str], index: int, offset: int, crosses: bool) -> bool:
-    """Pieces that start alike, such as "sk-1001" and "sk-1002", are separate values and no one text."""
-    opening = pieces[index][:3]
-    return crosses and not offset and len(set(opening)) == 3 and pieces[index + 1].startswith(opening)
+        yield parts

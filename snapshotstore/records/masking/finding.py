@@ -14,6 +14,7 @@ from snapshotstore.records.masking.patterns import START, byte_regex
 from snapshotstore.records.masking.places import PLACES, at_place
 from snapshotstore.records.masking.private_keys import private_keys
 from snapshotstore.records.masking.tables import inserted, kubernetes_secrets, web_keys
+from snapshotstore.records.masking.typography import has_marks, read_plainly
 
 # Hints for the rules that read a whole text.
 _WHOLE = {
@@ -76,7 +77,9 @@ class Finder:
         spelled = "|".join("[-_]?".join(map(re.escape, parts)) for parts in words)
         self._own = re.compile(rf"{START}(?<!_)(?i:{spelled})(?!\w)") if words else None
 
-    def edits(self, text: str) -> list[Edit]:
+    def edits(self, text: str, is_plain: bool = False) -> list[Edit]:
+        if not is_plain and ("\\" in text or not text.isascii()) and has_marks(text):
+            return read_plainly(text, partial(self.edits, is_plain=True))
         found: list[Edit] = []
         if (size := len(text)) >= _SHORTEST:
             data = text.encode("latin-1", "replace")  # one byte for each character, so that places carry over

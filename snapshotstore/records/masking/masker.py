@@ -3,15 +3,17 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from functools import partial
+from itertools import chain
 
 from stringzilla import contains
 
 from snapshotstore.records.masking import values
-from snapshotstore.records.masking.edits import MASK, Edit, applied, merged, spread
+from snapshotstore.records.masking.edits import MASK, Edit, Span, applied, merged, spread
 from snapshotstore.records.masking.environment import Environment, written_forms
-from snapshotstore.records.masking.events import spelled_texts
+from snapshotstore.records.masking.events import are_lines, spelled_texts
 from snapshotstore.records.masking.finding import Finder
+from snapshotstore.records.masking.joining import Change, across, is_encoded
 from snapshotstore.records.masking.names import Secrecy, fold, secrecy_of
 
 _MOST_LEARNED, _MOST_VARIABLES = 64, 1024
@@ -35,7 +37,7 @@ class Masker:
         self._finder = Finder(self.secrecy, own_names)
         self._custom = [re.compile(pattern) for pattern in patterns]
         self._allowed = [re.compile(pattern) for pattern in allow_patterns]
-        self._environment = Environment(self.secrecy)
+        self._environment = Environment(self.secrecy, self._finder.edits)
         self._learned: tuple[str, ...] = ()
         self._variables: tuple[str, ...] = ()
         self.known: tuple[str, ...] = ()
@@ -100,38 +102,69 @@ class Masker:
         return text
 
     def pieces(self, pieces: Sequence[str], between: str = "") -> Sequence[str]:
-        """Masks the text that they add up to, and gives as many pieces back: the same object if it has no secret."""
-        text = between.join(pieces)
-        edits = self._edits(text, self._custom, is_stream=not between and "\n" in text)
-        if not (changes := list(spread(edits, pieces, len(between))) if edits else None):
-            return pieces
-        masked = list(pieces)
-        for index, group in groupby(changes, key=lambda change: change[0]):
-            masked[index] = applied(pieces[index], (edit for _, edit in group))
-        return masked
+        """Masks the text that they add up to, and gives as many pieces back: the same object if it has no secret.
 
-    def _edits(self, text: str, custom: Iterable[re.Pattern[str]], is_stream: bool | None = None) -> list[Edit]:
+        With nothing `between` them they are a stream's chunks, which may also be separate records."""
+        changes: Iterable[Change]
+        if between or are_lines(pieces):
+            edits = self._edits((between or "\n").join(pieces), self._custom, is_stream=not between)
+            changes = chain.from_iterable(spread(edits, pieces, len(between) or 1)) if edits else ()
+        elif self.is_encoded(pieces):
+            changes = self._exactly(pieces, self._custom)
+        elif "\n" in (text := "".join(pieces)) and (texts := list(spelled_texts(text))):
+            edits = merged(self._in_events(text, texts, self._custom))
+            changes = chain(self._across(pieces, self._custom), *spread(edits, pieces))
+        else:
+            changes = self._across(pieces, self._custom)
+        by_piece: dict[int, list[Edit]] = {}
+        for index, edit in changes:
+            by_piece.setdefault(index, []).append(edit)
+        if not by_piece:
+            return pieces
+        return [applied(piece, merged(by_piece[n])) if n in by_piece else piece for n, piece in enumerate(pieces)]
+
+    def is_encoded(self, pieces: Sequence[str]) -> bool:
+        """Whether they are base64, in which only known secrets and the user's patterns are looked for."""
+        return is_encoded(pieces, self._finder.edits)
+
+    def _edits(self, text: str, custom: Sequence[re.Pattern[str]], is_stream: bool | None = None) -> list[Edit]:
         found = self._finder.edits(text)
+        if self.known or custom:
+            found += self._exact(text, custom)
+        if found:
+            found = self._changing(text, found)
+        if is_stream or (is_stream is None and text.startswith(_EVENT_STARTS)):
+            found += self._in_events(text, spelled_texts(text), custom)
+        return merged(found) if found else found
+
+    def _exact(self, text: str, custom: Sequence[re.Pattern[str]]) -> list[Edit]:
+        found: list[Edit] = []
         for secret in self.known:
             if contains(text, secret) if text.isascii() and secret.isascii() else secret in text:
                 found += (Edit(*match.span()) for match in re.finditer(re.escape(secret), text))
         for pattern in custom:
             group = "secret" if "secret" in pattern.groupindex else 0
             found += (Edit(*match.span(group)) for match in pattern.finditer(text))
-        if found:
-            found = [edit for edit in found if self._changes(text[edit.start : edit.end])]
-        if is_stream or (is_stream is None and text.startswith(_EVENT_STARTS)):
-            found += self._across_events(text, custom)
-        return merged(found) if found else found
+        return found
 
-    def _changes(self, secret: str) -> bool:
-        return secret not in ("", MASK) and not self.is_allowed(secret)
+    def _changing(self, text: str, edits: list[Edit]) -> list[Edit]:
+        secrets = ((edit, text[edit.start : edit.end]) for edit in edits)
+        return [edit for edit, secret in secrets if secret not in ("", MASK) and not self.is_allowed(secret)]
 
-    def _across_events(self, text: str, custom: Iterable[re.Pattern[str]]) -> Iterator[Edit]:
-        for spans in spelled_texts(text):
+    def _exactly(self, pieces: Sequence[str], custom: Sequence[re.Pattern[str]]) -> Iterator[Change]:
+        return across(pieces, lambda text: merged(self._changing(text, self._exact(text, custom))))
+
+    def _across(self, pieces: Sequence[str], custom: Sequence[re.Pattern[str]]) -> Iterator[Change]:
+        yield from across(pieces, partial(self._edits, custom=custom, is_stream=False))
+        if self.known:  # that they spell a known secret is evidence enough
+            yield from chain.from_iterable(spread(merged(self._exact("".join(pieces), ())), pieces))
+
+    def _in_events(self, text: str, texts: Iterable[list[Span]], custom: Sequence[re.Pattern[str]]) -> Iterator[Edit]:
+        for spans in texts:
             pieces = [text[start:end] for start, end in spans]
             if len(set(pieces)) > 1:  # not an id that every event repeats
-                for index, (start, end, new) in spread(self._edits("".join(pieces), custom, False), pieces):
+                find = self._exactly if self.is_encoded(pieces) else self._across
+                for index, (start, end, new) in find(pieces, custom):
                     yield Edit(spans[index][0] + start, spans[index][0] + end, new)
 
 
@@ -141,5 +174,8 @@ class Unmasked(Masker):
     def secrecy(self, name: str) -> Secrecy:
         return Secrecy.NONE
 
-    def _edits(self, text: str, custom: Iterable[re.Pattern[str]], is_stream: bool | None = None) -> list[Edit]:
+    def pieces(self, pieces: Sequence[str], between: str = "") -> Sequence[str]:
+        return pieces
+
+    def _edits(self, text: str, custom: Sequence[re.Pattern[str]], is_stream: bool | None = None) -> list[Edit]:
         return []

@@ -12,14 +12,16 @@ class Secrecy(IntEnum):
     NONE = 0
     DENSE = 1
     """Only random text in both letter cases, since hashes and ids stand under `key` too."""
-    RANDOM = 2
-    HEADER = 3
+    PHRASE = 2
+    """A wallet's list of words, or random text."""
+    RANDOM = 3
+    HEADER = 4
     """Also a scheme with what follows it, and cookies."""
-    MIXED = 4
+    MIXED = 5
     """Also what people choose as passwords: letters with digits or symbols."""
-    ANY = 5
+    ANY = 6
     """All but placeholders and words such as "required"."""
-    ALL = 6
+    ALL = 7
     """The user has named the field."""
 
 
@@ -45,6 +47,28 @@ _OTHER_TOKENS = word_set(
     "request change start starting end stop eos bos pad unk sep cls mask cancel cancellation lock fencing share"
 )
 _FLAGS = word_set("is has have use uses need needs require requires show hide allow enable no min max num ask should")
+_APPROVALS = (
+    "prior pre payment card credit charge bank debit ach refund return rma insurance payer medical treatment referral "
+    "claim patient parental guardian travel work employment manager supervisor purchase spending marketing port porting"
+)
+# What a word that usually names a secret means something else after.
+_OTHER_MEANINGS = {
+    "pass": word_set(
+        "boarding day week weekly month monthly annual season travel rail train bus metro transit ferry lounge ski "
+        "lift park parking toll gate hall entry event festival museum city gym visitor backstage vip fast priority "
+        "companion roaming health covid battle game mountain first second third final last single multi "
+        "forward backward compiler low high band tests checks cases specs builds all they should must will did"
+    ),
+    **dict.fromkeys(("authorization", "auth"), word_set(_APPROVALS)),
+    "secret": word_set("trade top open santa"),
+    "cookie": word_set("fortune favorite favourite chip sugar"),
+    **dict.fromkeys(("credential", "credentials"), word_set("provider physician doctor nurse medical academic press")),
+    "token": word_set("queue bus transit laundry arcade"),
+    "key": word_set("room hotel door car locker answer dtmf pressed menu"),
+}
+_SESSIONS = word_set("connect session sess cookie auth login express")
+"""After other words a `sid` is the id of a call, a message or an account."""
+_ACTIONS = word_set("reset change changed update updated forgot forgotten recover rotate verify validate check can")
 # Words that may follow the one that matters, as in `DB_PASSWORD_PROD`.
 _SUFFIX_WORDS = (
     "value string str text plain plaintext raw data b64 base64 hex json prod production dev staging test live old new "
@@ -55,9 +79,9 @@ NAME_TAIL = rf"(?:[-_]?(?:{'|'.join(sorted(_SUFFIXES, key=len, reverse=True))}|[
 _BY_LAST_WORD = {
     **dict.fromkeys(word_set("pass pwd pw pword passcode storepass keypass"), Secrecy.MIXED),
     **dict.fromkeys(word_set("authorization cookie"), Secrecy.HEADER),
-    **dict.fromkeys(word_set("auth credential credentials creds pat jwt bearer sessionid sid"), Secrecy.RANDOM),
+    **dict.fromkeys(word_set("auth credential credentials creds pat jwt bearer sessionid"), Secrecy.RANDOM),
     **dict.fromkeys(word_set("secrets tokens cookies apikeys jsessionid phpsessid"), Secrecy.RANDOM),
-    **dict.fromkeys(word_set("mnemonic passwords sshpass psk userpwd"), Secrecy.ANY),
+    **dict.fromkeys(word_set("passwords sshpass psk userpwd"), Secrecy.ANY),
 }
 _LONGEST = 128
 
@@ -82,6 +106,11 @@ def qualifies(word: str) -> bool:
     return any(word.lower() in kind for kind in kinds)
 
 
+def means_otherwise(before: str, word: str) -> bool:
+    """As in "boarding pass"."""
+    return before.lower() in _OTHER_MEANINGS.get(word.lower(), ())
+
+
 def secrecy_of(name: str) -> Secrecy:
     return _secrecy(name) if len(name) <= _LONGEST else Secrecy.NONE
 
@@ -94,8 +123,14 @@ def _secrecy(name: str) -> Secrecy:
     if not words or (len(words) > 1 and words[0] in _FLAGS):
         return Secrecy.NONE
     last, before, joined = words[-1], words[-2] if len(words) > 1 else "", "".join(words)
+    if means_otherwise(before, last):
+        return Secrecy.NONE
     if joined.endswith((*_CERTAIN, "seedphrase", "recoveryphrase")):
-        return Secrecy.ANY
+        return Secrecy.MIXED if words[0] in _ACTIONS else Secrecy.ANY  # `reset_password` mostly holds an outcome
+    if last == "sid":
+        return Secrecy.RANDOM if not before or before in _SESSIONS else Secrecy.NONE
+    if last == "mnemonic":
+        return Secrecy.ANY if before in ("wallet", "seed", "recovery") or is_variable(name) else Secrecy.PHRASE
     if last.endswith("token"):
         kind = last.removesuffix("token") or before
         if kind in _CERTAIN_TOKENS or kind == "oauth":
@@ -108,6 +143,6 @@ def _secrecy(name: str) -> Secrecy:
         return Secrecy.RANDOM if kind in _LIKELY_KEYS or (kind and is_variable(name)) else Secrecy.DENSE
     if last == "keys":
         return Secrecy.RANDOM if before in _CERTAIN_KEYS | _LIKELY_KEYS else Secrecy.NONE
-    if last in ("pass", "pwd", "pw") and before and is_variable(name) and before not in ("first", "second", "test"):
+    if last in ("pass", "pwd", "pw") and before and is_variable(name) and before != "test":
         return Secrecy.ANY
     return _BY_LAST_WORD.get(last, Secrecy.MIXED if last in ("dbpass", "dbpwd") else Secrecy.NONE)

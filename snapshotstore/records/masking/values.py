@@ -20,7 +20,8 @@ _STATES = word_set(
     "object missing invalid valid expired set unset hidden redacted masked changed unchanged updated reset enabled "
     "disabled ok approved denied pending granted revoked rotated present absent configured provided unknown empty n/a "
     "incorrect correct weak strong error failed success todo tbd sha256 sha512 base64 argon2 pbkdf2 oauth2 bcrypt "
-    "include omit same-origin asc desc"
+    "include omit same-origin asc desc sent allowed forbidden blocked locked requested verified accepted rejected "
+    "declined confirmed completed cancelled canceled skipped"
 )
 _MESSAGE = (
     r"(?i)\b(?:must|should|cannot|required|invalid|incorrect|missing|expired|characters|not (?:set|found|provided|"
@@ -53,6 +54,8 @@ _EXPRESSION = (
     r"|[\w.]{2,60}\([bfr]?$|[a-z]\w{2,30}\.(?:[a-z_]{3}\w{0,60}\(|[A-Za-z]{0,20}(?:Key|Token|Secret)$)"
     r"|\[\w-\w|\{\w+[!:]|\{\*\*|.{0,40}%s\W*$"
 )
+# The number of an approval, or its time.
+_REFERENCE = r"[A-Z]{1,8}(?:[-_#]?[0-9]++)++[A-Z]?|[A-Z]{1,8}(?:-[A-Z0-9]{1,8}){1,4}|[0-9-]{10}T[0-9:.+Z-]+"
 _LOCATION = r"(?:~|\.{1,2})?(?:/[a-z_.][\w.@-]*)+/?$|/(?:Users|Library)/|urn:|[A-Z]:\\|[a-z][a-z0-9+]{1,20}://"
 _FILE_OR_ADDRESS = (
     r"[\w./-]+\.(?:pem|key|json|txt|ya?ml|py|p12|crt|env|md|png|jpg|pdf|csv)(?::[0-9:]+)?|[\w.]+@\w+\.[a-z]{2,4}"
@@ -140,6 +143,8 @@ def is_secret(secrecy: Secrecy, value: str) -> bool:
         return False
     if secrecy is Secrecy.ANY:
         return not is_location(value)
+    if secrecy is Secrecy.PHRASE and " " in value:
+        return bool(regex(r"(?:[a-z]{3,8}\s+){11,24}[a-z]{3,8}\s*").fullmatch(value[:300]))
     if scheme := regex(rf"(?i)(?:{SCHEMES}|digest|aws4-hmac-sha256) (?=\S+$|\w+=)").match(value):
         rest = value[scheme.end() :]
         is_standard = secrecy is Secrecy.HEADER and scheme[0] in ("Bearer ", "Basic ")
@@ -147,9 +152,10 @@ def is_secret(secrecy: Secrecy, value: str) -> bool:
     if secrecy is Secrecy.MIXED:
         return is_mixed(value)
     if secrecy is Secrecy.HEADER:
-        is_reference = regex(r"[A-Z]{1,8}(?:[-_#]?[0-9]+)+|[0-9-]{10}T[0-9:.+Z-]+").fullmatch(value[:60])
+        is_reference = regex(_REFERENCE).fullmatch(value[:60])
         words = regex("[a-z]+").findall(value[:200].lower())
         is_opaque = len(value) >= 16 and not set(" _/") & set(value) and _STATES.isdisjoint(words)
+        is_opaque = is_opaque and not regex(r"[A-Za-z][a-z]{1,14}(?:-[a-z]{2,14})+").fullmatch(value[:200])
         is_cookie = bool(regex(r"[\w.-]{1,100}=[^\s=]").match(value))
         return is_cookie or ((is_opaque or is_mixed(value)) and not is_reference)
     if not is_random(value) or is_location(value):
