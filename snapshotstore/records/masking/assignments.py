@@ -107,10 +107,8 @@ def assigned(text: str, end: int, judge: Judge) -> Iterator[Edit]:
         lead, name = "\n", name[1:]
     if len(name) < 6 and regex(r"[\x00-\x08\x0e-\x1a]").search(lead):  # binary data spells short names by chance
         return
-    if text.startswith("=", end) and ends_blob(head):
-        return
-    before = regex(r"\b([A-Za-z]+) $").search(lead) if not text.startswith("=", end) else None
-    if before and means_otherwise(before[1], name):
+    before = lead[:-1] if lead.endswith(" ") and not text.startswith("=", end) else ""
+    if before and means_otherwise(before[len(before.rstrip(ascii_letters)) :], name):
         return
     if name.lower() == "pass" and regex(r":? +[Tt]ests?[_/A-Z]").match(text, end):  # a test's verdict
         return
@@ -125,7 +123,7 @@ def assigned(text: str, end: int, judge: Judge) -> Iterator[Edit]:
         secrecy = judge("seed_phrase")
     elif secrecy is Secrecy.DENSE and name == "key" and lead.endswith(("?", "&")):
         secrecy = Secrecy.RANDOM
-    if secrecy:
+    if secrecy and not (text.startswith("=", end) and ends_blob(head)):
         yield from value_after(text, end, secrecy, name, lead)
 
 

@@ -78,8 +78,6 @@ class Finder:
         self._own = re.compile(rf"{START}(?<!_)(?i:{spelled})(?!\w)") if words else None
 
     def edits(self, text: str, is_plain: bool = False) -> list[Edit]:
-        if not is_plain and ("\\" in text or not text.isascii()) and has_marks(text):
-            return read_plainly(text, partial(self.edits, is_plain=True))
         found: list[Edit] = []
         if (size := len(text)) >= _SHORTEST:
             data = text.encode("latin-1", "replace")  # one byte for each character, so that places carry over
@@ -89,12 +87,17 @@ class Finder:
                 lower = translate(data, _LOWER)
                 absent = _SIGNS.translate(None, lower) if size < _SHORT else _RARE_SIGNS[_EQUALS in data][_AT in data]
                 for part in filter(partial(contains, Str(lower)), _parts_without(absent)):
+                    if not is_plain and has_marks(text):  # asked only of the few texts that hold a part
+                        return read_plainly(text, partial(self.edits, is_plain=True))
+                    is_plain = True
                     hint, place = _any_hint(part).match, find(lower, part)
                     while place >= 0 and not hint(lower, place):
                         place = find(lower, part, place + 1)
                     if place >= 0:
                         found += self._near(text, lower, part.decode(), place)
         if self._own and any(map(text.lower().__contains__, self._own_endings)):
+            if not is_plain and has_marks(text):
+                return read_plainly(text, partial(self.edits, is_plain=True))
             for name in self._own.finditer(text):
                 lead = text[max(name.start() - 1, 0) : name.start()]
                 found += assignments.value_after(text, name.end(), Secrecy.ALL, name[0], lead)

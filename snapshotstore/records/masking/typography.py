@@ -4,6 +4,8 @@ import json
 from bisect import bisect_left
 from collections.abc import Callable
 
+from stringzilla import contains
+
 from snapshotstore.records.masking.edits import Edit
 from snapshotstore.records.masking.patterns import regex
 
@@ -32,7 +34,9 @@ _ESCAPED = r"\\(?:u(?:20[012]|00[aA]|3000)|xa)"
 def has_marks(text: str) -> bool:
     if not text.isascii() and any(map(text.__contains__, _OPENING)):
         return not regex(r"[\x00-\x08]").search(text, 0, 1000)  # in binary data these bytes are no marks
-    return "\\" in text and bool(regex(_ESCAPED).search(text))
+    if "\\" not in text or (text.isascii() and not (contains(text, "\\u") or contains(text, "\\xa"))):
+        return False
+    return bool(regex(_ESCAPED).search(text))
 
 
 def read_plainly(text: str, find: Callable[[str], list[Edit]]) -> list[Edit]:
