@@ -178,6 +178,10 @@ def test_a_name_with_an_everyday_meaning(name, value):
     assert Packer(Masker()).pack(forms) == forms
 
 
+def test_an_authorization_made_of_words_is_a_secret():
+    assert Masker().text("Authorization: plum-horse-battery") == "Authorization: [masked]"
+
+
 @pytest.mark.parametrize(
     ("name", "value"),
     [("connect.sid", RANDOM), ("reset_password", CHOSEN), ("smtp_pass", CHOSEN), ("mnemonic", "otter " * 11 + "moss")],

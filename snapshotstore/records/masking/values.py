@@ -23,6 +23,9 @@ _STATES = word_set(
     "include omit same-origin asc desc sent allowed forbidden blocked locked requested verified accepted rejected "
     "declined confirmed completed cancelled canceled skipped"
 )
+_APPROVAL_STATES = _STATES | word_set(
+    "awaiting waiting review approval authorized authorised needs needed manual manager supervisor escalated hold"
+)
 _MESSAGE = (
     r"(?i)\b(?:must|should|cannot|required|invalid|incorrect|missing|expired|characters|not (?:set|found|provided|"
     r"configured|match)|too (?:short|long|weak|common)|(?:the|your|a|an|new|forgot|reset|change|confirm|user's)"
@@ -154,8 +157,7 @@ def is_secret(secrecy: Secrecy, value: str) -> bool:
     if secrecy is Secrecy.HEADER:
         is_reference = regex(_REFERENCE).fullmatch(value[:60])
         words = regex("[a-z]+").findall(value[:200].lower())
-        is_opaque = len(value) >= 16 and not set(" _/") & set(value) and _STATES.isdisjoint(words)
-        is_opaque = is_opaque and not regex(r"[A-Za-z][a-z]{1,14}(?:-[a-z]{2,14})+").fullmatch(value[:200])
+        is_opaque = len(value) >= 16 and not set(" _/") & set(value) and _APPROVAL_STATES.isdisjoint(words)
         is_cookie = bool(regex(r"[\w.-]{1,100}=[^\s=]").match(value))
         return is_cookie or ((is_opaque or is_mixed(value)) and not is_reference)
     if not is_random(value) or is_location(value):
