@@ -13,8 +13,8 @@ from snapshotstore.records.packing import Named
 P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
-DECLARED_EFFECTS: dict[str, bool] = {}
-"""By a tool's name, for a fork that meets it in a framework's hook first. Where two disagree, it has effects."""
+_DECLARED: dict[str, dict[str, bool | None]] = {}
+"""By a tool's name and then its definition, so that defining it again replaces what it said."""
 _MESSAGES = ("messages", "input", "contents", "history", "prompt")
 
 
@@ -56,6 +56,16 @@ def _as_steps(function: Callable[..., Any], kind: str, describe: Callable[[dict[
     return watched(function, watch)
 
 
+def _place_of(function: Any) -> str:
+    return f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', id(function))}"
+
+
+def declared_effects(name: str, recorded: bool | None = None) -> bool | None:
+    """What today's tools of that name say, for a call that a framework's hook meets first. The least safe counts."""
+    claims = _DECLARED.get(name, {"": recorded}).values()
+    return max(claims, key=(False, None, True).index)
+
+
 @overload
 def tool(function: F, /) -> F: ...
 @overload
@@ -73,8 +83,7 @@ def tool(
 
     def decorate(function: Any) -> Any:
         own_name = name or name_of(function)
-        if effects is not None:
-            DECLARED_EFFECTS[own_name] = effects or DECLARED_EFFECTS.get(own_name, False)
+        _DECLARED.setdefault(own_name, {})[_place_of(function)] = effects
         fixed = {"name": own_name, "effects": effects, "requires": required or None}
         return _as_steps(function, "tool", lambda arguments: fixed | {"arguments": arguments})
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from snapshotstore.analysis.effects import call_effect
-from snapshotstore.capture.wrappers import DECLARED_EFFECTS
+from snapshotstore.capture.wrappers import declared_effects
 from snapshotstore.config import ToolsConfig
 from snapshotstore.errors import SnapshotStoreError
 from snapshotstore.execution.compare import Comparer
@@ -26,7 +26,7 @@ _ANSWER_TOOL = "final_result"
 
 def is_known_read(name: str, declared: bool | None, config: ToolsConfig) -> bool:
     """By what today's code or the configuration says. A name such as `get_or_create` proves nothing."""
-    effect = call_effect(name, None, config, declared=DECLARED_EFFECTS.get(name) if declared is None else declared)
+    effect = call_effect(name, None, config, declared=declared_effects(name) if declared is None else declared)
     return not (effect.changes or effect.inferred)
 
 
@@ -87,9 +87,9 @@ class SubAgents:
             return False
         if has_unwrapped or _unwrapped(_tools(steps), self._family.root) or not all(step.wrapped for step in replies):
             return False
-        if is_known_read(str(tool.name), DECLARED_EFFECTS.get(tool.name, tool.effects), self._config):
+        if is_known_read(str(tool.name), declared_effects(tool.name, tool.effects), self._config):
             return True
-        declared = tool.effects or DECLARED_EFFECTS.get(tool.name) or None
+        declared = tool.effects or declared_effects(tool.name) or None
         if call_effect(str(tool.name), tool.arguments, self._config, declared=declared, files=tool.files).changes:
             return False
         if self._proof == "result":

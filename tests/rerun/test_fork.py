@@ -163,6 +163,12 @@ def test_only_tools_that_are_known_to_be_reads_run_live(make_store, original):
     assert (ran, forked.stopped_at) == (["inspect_stock", "peek_order"], "would now call get_order()")
 
 
+def test_a_read_does_not_vouch_for_another_modules_tool_of_its_name(store, original):
+    tool(name="settle", effects=False)(print)
+    settle = tool(name="settle")(lambda: ran.append("settle"))
+    assert fork(store, original.id, lambda _: settle(), at=1).stopped_at == "would now call settle()" and not ran
+
+
 def test_neither_plain_code_nor_a_read_may_write_after_the_step(store, original, tmp_path):
     write = (tmp_path / "mail").touch
     for code in (write, tool(name="claims_to_read", effects=False)(lambda: write())):
