@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Callable, Mapping
 from datetime import timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet, WeakValueDictionary
 
@@ -48,6 +48,11 @@ _PERSON = re.compile(
 )
 RECORDERS: "WeakValueDictionary[str, Recorder]" = WeakValueDictionary()
 """By a token that also means something to a forked worker."""
+
+
+@lru_cache(maxsize=16)
+def _spans(lifetimes: Lifetimes) -> list[float]:
+    return [int(span) if span % 1 == 0 else span for span in structs.astuple(lifetimes)]
 
 
 def system_micros() -> int:
@@ -134,7 +139,7 @@ class Recorder:
         """`header` is written as it is, and `content` is packed. A run's `own` lifetimes overrule the keep rules."""
         self.on_open()
         line = {"t": "run", "format": FORMAT, "id": run_id, "started": started, "archive": self._address}
-        line["lifetimes"] = [int(span) if span % 1 == 0 else span for span in structs.astuple(own or self._lifetimes)]
+        line["lifetimes"] = _spans(own or self._lifetimes)
         optional = {"keep": None if own else self._rules, "input_hash": self.hash(content.get("input"))}
         if staged or self.micros is not system_micros:
             optional["created"] = system_micros()
