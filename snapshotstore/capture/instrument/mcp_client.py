@@ -34,7 +34,7 @@ class _Watcher(StepWatcher):
 
     def callee(self, function: Callable[..., Any], form: Form) -> Callable[..., Any]:
         callee, shape = super().callee(function, form), self._result_type
-        if callee is function or shape is None:
+        if not self._answer or shape is None:
             return callee
 
         async def served(*args: Any, **kwargs: Any) -> Any:
