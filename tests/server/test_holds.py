@@ -1,10 +1,15 @@
 """Holds on a tag or session, through the API, the storage page and OTLP."""
 
-from playwright.sync_api import expect
+import pytest
 
 from tests.server.test_ingest import AGENT, send, tool
 
 HOLDS = "/v1/standing-holds"
+
+
+@pytest.fixture
+def expect():
+    return pytest.importorskip("playwright.sync_api").expect
 
 
 def test_the_api(store, api):
@@ -19,7 +24,7 @@ def test_the_api(store, api):
     assert [run["hold"] for run in api.delete(f"{HOLDS}?tag=customer=42").json()] == [None]
 
 
-def test_the_storage_page_lists_and_releases_a_hold(store, api, sign_in):
+def test_the_storage_page_lists_and_releases_a_hold(store, api, expect, sign_in):
     store.hold(reason="<b>audit</b>", session="a&b", tags={"customer": "4 2/#"})
     page = sign_in(api)
     page.goto(f"{page.address}/storage")
@@ -43,7 +48,7 @@ def test_the_api_asks_which_reason_to_end(store, api):
         assert store.holds() == []
 
 
-def test_the_storage_page_releases_only_the_reason_in_its_row(store, api, sign_in):
+def test_the_storage_page_releases_only_the_reason_in_its_row(store, api, expect, sign_in):
     run_id = store.save("chat", [])
     for on in ({"run_id": run_id}, {"session": "s"}):
         for reason in ("a&b", None):
