@@ -216,3 +216,27 @@ def test_real_runs_render_and_each_piece_of_evidence_is_marked_in_its_source(sto
             assert "<mark>" in api.get(link.replace("&amp;", "&")).text, link
             followed += 1
     assert followed
+
+
+def test_the_storage_page_lists_and_releases_a_hold(store, api, sign_in):
+    store.hold(reason="<b>audit</b>", session="a&b", tags={"customer": "4 2/#"})
+    page = sign_in(api)
+    page.goto(f"{page.address}/storage")
+    expect(page.locator("#holds tbody")).to_contain_text("session a&b and tag customer=4 2/#")
+    expect(page.locator("#holds tbody")).to_contain_text("<b>audit</b>")
+    page.click("#holds button")
+    expect(page.locator("#holds")).to_have_count(0, timeout=60_000)
+    assert store.holds() == []
+
+
+def test_the_storage_page_releases_only_the_reason_in_its_row(store, api, sign_in):
+    run_id = store.save("chat", [])
+    for on in ({"run_id": run_id}, {"session": "s"}):
+        for reason in ("a&b", None):
+            store.hold(reason=reason, **on)
+    page = sign_in(api)
+    page.goto(f"{page.address}/storage")
+    for row, left in ((0, 3), (2, 2)):
+        page.locator("#holds button").nth(row).click()
+        expect(page.locator("#holds button")).to_have_count(left, timeout=60_000)
+    assert [(hold.run_id, hold.reason) for hold in store.holds()] == [(None, "a&b"), (run_id, None)]

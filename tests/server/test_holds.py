@@ -1,15 +1,8 @@
 """Holds on a tag or session, through the API, the storage page and OTLP."""
 
-import pytest
-
 from tests.server.test_ingest import AGENT, send, tool
 
 HOLDS = "/v1/standing-holds"
-
-
-@pytest.fixture
-def expect():
-    return pytest.importorskip("playwright.sync_api").expect
 
 
 def test_the_api(store, api):
@@ -24,17 +17,6 @@ def test_the_api(store, api):
     assert [run["hold"] for run in api.delete(f"{HOLDS}?tag=customer=42").json()] == [None]
 
 
-def test_the_storage_page_lists_and_releases_a_hold(store, api, expect, sign_in):
-    store.hold(reason="<b>audit</b>", session="a&b", tags={"customer": "4 2/#"})
-    page = sign_in(api)
-    page.goto(f"{page.address}/storage")
-    expect(page.locator("#holds tbody")).to_contain_text("session a&b and tag customer=4 2/#")
-    expect(page.locator("#holds tbody")).to_contain_text("<b>audit</b>")
-    page.click("#holds button")
-    expect(page.locator("#holds")).to_have_count(0, timeout=60_000)
-    assert store.holds() == []
-
-
 def test_the_api_asks_which_reason_to_end(store, api):
     run_id = store.save("chat", [])
     for path in (f"{HOLDS}?tag=customer=42&", f"/v1/agent-runs/{run_id}/hold?"):
@@ -46,19 +28,6 @@ def test_the_api_asks_which_reason_to_end(store, api):
         assert [hold["reason"] for hold in api.get(HOLDS).json()] == ["three", "one"]
         api.delete(f"{path}all_reasons=true")
         assert store.holds() == []
-
-
-def test_the_storage_page_releases_only_the_reason_in_its_row(store, api, expect, sign_in):
-    run_id = store.save("chat", [])
-    for on in ({"run_id": run_id}, {"session": "s"}):
-        for reason in ("a&b", None):
-            store.hold(reason=reason, **on)
-    page = sign_in(api)
-    page.goto(f"{page.address}/storage")
-    for row, left in ((0, 3), (2, 2)):
-        page.locator("#holds button").nth(row).click()
-        expect(page.locator("#holds button")).to_have_count(left, timeout=60_000)
-    assert [(hold.run_id, hold.reason) for hold in store.holds()] == [(None, "a&b"), (run_id, None)]
 
 
 def test_a_held_users_trace_stays_one_run_as_it_grows(store, api):
