@@ -38,7 +38,7 @@ class RecordingService:
         self.recorder = Recorder(vault.journals, vault.address, vault.config, clock, self._opening, self._closed)
         self.diagnostics = Diagnostics(self.recorder)
         self._sealer = Sealer(vault, self._idle)
-        self._exiting = self._warned = self._is_following = False
+        self._exiting = self._warned = False
         self._parent_process, self._outer_trace = lineage_from_environment(), trace_id_from_environment()
         shutdown.enrol(self, on_sigterm=vault.config.capture.flush_on_sigterm and not vault.config.read_only)
         if not (vault.indexed or vault.config.read_only) and vault.journals.ids():
@@ -66,9 +66,9 @@ class RecordingService:
     def event(
         self, channel: str, summary: str, level: str, data: Any, session: str | None, tags: Mapping[str, Any] | None
     ) -> None:
-        if self._config.read_only or current_run().director:
-            return
         outer = current_run()
+        if self._config.read_only or outer.director:
+            return
         parent = outer.lineage if outer.recorder is self.recorder else None
         self.diagnostics.emit(channel, summary, level, data, session, tags, parent)
 
@@ -78,22 +78,17 @@ class RecordingService:
 
     def new_run(self) -> Run:
         if not self._config.read_only:
-            if not self._is_following:
-                self._follow()
+            with contextlib.suppress(RuntimeError):  # once exit has begun, thread pools cannot be imported
+                if self._config.capture.follow_thread_pools:
+                    follow_thread_pools()
+                    follow_process_pools()
+            if self._config.capture.follow_processes:
+                follow_child_processes()
             return Run(self.recorder)
         if not self._warned:
             self._warned = True
             log.warning("nothing is recorded, because this store has read_only = true")
         return Run()
-
-    def _follow(self) -> None:
-        with contextlib.suppress(RuntimeError):  # once exit has begun, thread pools cannot be imported
-            if self._config.capture.follow_thread_pools:
-                follow_thread_pools()
-                follow_process_pools()
-        if self._config.capture.follow_processes:
-            follow_child_processes()
-        self._is_following = True
 
     def oversee(
         self, run: Run, workspace: str | os.PathLike[str] | None, patches: bool, loop_limit: int | None
